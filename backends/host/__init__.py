@@ -1,0 +1,61 @@
+"""The NumPy back end."""
+
+import numpy as np
+
+from tape.backends.host import elementwise, indexing, linalg, memory, reductions
+from tape.backends.protocol import Array, DType, Kernel, Shape
+
+HOST_TYPES = frozenset({np.ndarray, *np.sctypeDict.values()})
+
+_TUNED: dict[str, Kernel] = {
+    "copy": memory.copy,
+    **elementwise.KERNELS,
+    **indexing.KERNELS,
+    **linalg.KERNELS,
+    **reductions.KERNELS,
+}
+
+
+class NumPyBackend:
+    """Runs each op's reference code, unless a tuned kernel of the same name stands in for it."""
+
+    name = "cpu"
+
+    def owns(self, array: Array) -> bool:
+        return type(array) in HOST_TYPES
+
+    def kernel(self, name: str, reference: Kernel) -> Kernel:
+        if name in _TUNED:
+            return _TUNED[name]
+        if isinstance(reference, np.ufunc) and reference.nout == 1 and not reference.signature:
+            return elementwise.pooled(reference)
+        return reference
+
+    def from_host(self, array: Array) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        return memory.empty(shape, dtype)
+
+    def copy(self, array: Array, order: str = "K") -> Array:
+        return memory.copy(array, order=order)
+
+    def address(self, array: Array) -> int:
+        address: int = array.__array_interface__["data"][0]
+        return address
+
+    def strided(
+        self, flat: Array, offset: int, shape: Shape, strides: Shape, writeable: bool
+    ) -> Array:
+        size = flat.itemsize
+        steps = [stride * size for stride in strides]
+        view = np.ndarray(shape, flat.dtype, np.ascontiguousarray(flat), offset * size, steps)
+        if not writeable:
+            view.flags.writeable = False
+        return view
+
+
+HOST = NumPyBackend()

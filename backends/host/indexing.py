@@ -1,0 +1,5 @@
+"""Scattered addition."""
+
+from tape.backends.protocol import Kernel
+
+KERNELS: dict[str, Kernel] = {}

@@ -1,0 +1,107 @@
+"""A bounded pool of dead buffers.
+
+The C allocator hands large blocks back to the system, so each new large array pays a page fault
+for every page, which costs more than most arithmetic on it. The pool keeps them for reuse.
+"""
+
+import math
+import weakref
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from tape.backends.protocol import Array, DType, Shape
+
+LARGE = 8192
+"""From this many elements, an op's time goes to memory and not to Python."""
+
+_SMALLEST_BYTES = 1 << 16
+_MOST_IDLE_BYTES = 1 << 28
+
+
+class _Block(np.ndarray[Any, Any]):
+    """Pooled bytes.
+
+    NumPy follows `.base` only through arrays of one type. With a type of its own here, all views
+    of a lent array keep that array alive, so its death means that the block is free.
+    """
+
+
+class Pool:
+    """Lends blocks as arrays and takes each back when its array dies.
+
+    A block can come back in any thread, or in the middle of `lend`. Each step on the lists is
+    atomic, so no lock is needed; the byte counts only steer eviction.
+    """
+
+    def __init__(self, most_idle_bytes: int) -> None:
+        self.most_idle_bytes = most_idle_bytes
+        self.idle_bytes = self.lent_bytes = self.peak_bytes = 0
+        self._idle: defaultdict[int, list[_Block]] = defaultdict(list)
+        self._lent: dict[int, tuple[weakref.ref[Any], _Block]] = {}
+
+    def lend(self, shape: Shape, dtype: DType, nbytes: int) -> Array:
+        grain = 1 << max(nbytes.bit_length() - 4, 0)  # eight sizes to an octave
+        size = -(-nbytes // grain) * grain
+        self.lent_bytes += size
+        try:
+            block = self._idle[size].pop()
+            self.idle_bytes -= size
+        except IndexError:
+            self._make_room()
+            block = _Block(size + 64, np.uint8)
+        array = np.ndarray(shape, dtype, block, -block.ctypes.data % 64)
+        loan = weakref.ref(array, self._take_back)
+        self._lent[id(loan)] = loan, block
+        return array
+
+    def _take_back(self, loan: weakref.ref[Any]) -> None:
+        block = self._lent.pop(id(loan))[1]
+        size = block.size - 64
+        self.lent_bytes -= size
+        if self.idle_bytes + size <= self.most_idle_bytes:
+            self.idle_bytes += size
+            self._idle[size].append(block)
+
+    def _make_room(self) -> None:
+        """Free idle blocks, so that the pool holds at most a quarter more than was ever in use."""
+        self.peak_bytes = max(self.peak_bytes, self.lent_bytes)
+        allowed = min(self.peak_bytes * 5 // 4 - self.lent_bytes, self.most_idle_bytes * 3 // 4)
+        for size, blocks in list(self._idle.items()):
+            while self.idle_bytes > allowed:
+                try:
+                    blocks.pop()
+                except IndexError:
+                    break
+                self.idle_bytes -= size
+
+
+_POOL = Pool(_MOST_IDLE_BYTES)
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    nbytes = math.prod(shape) * dtype.itemsize
+    if not _SMALLEST_BYTES <= nbytes <= _MOST_IDLE_BYTES or dtype.hasobject:
+        return np.empty(shape, dtype)
+    return _POOL.lend(shape, dtype, nbytes)
+
+
+def in_c_order(x: Array) -> bool:
+    """Whether the axes that `x` really steps along run from slowest to fastest."""
+    if x.flags.c_contiguous:
+        return True
+    steps = [abs(step) for step, n in zip(x.strides, x.shape, strict=True) if step and n > 1]
+    return steps == sorted(steps, reverse=True)
+
+
+def copy(x: Array, *, order: Any = "K") -> Array:
+    if x.size < LARGE or not (order == "C" or (order == "K" and _copies_to_c_order(x))):
+        return x.copy(order)
+    out = empty(x.shape, x.dtype)
+    out[...] = x
+    return out
+
+
+def _copies_to_c_order(x: Array) -> bool:
+    return bool(x.flags.c_contiguous) or (0 not in x.strides and in_c_order(x))

@@ -1,0 +1,12 @@
+"""Derivative rules, in files that mirror `ops/`. `registry` says how to write one."""
+
+from tape.gradients import (  # noqa: F401 (each registers its rules)
+    arrays,
+    elementwise,
+    indexing,
+    joining,
+    linalg,
+    products,
+    reductions,
+    shape,
+)

@@ -1,0 +1,16 @@
+"""Few primitives, and the NumPy functions that are composed from them. A file to a topic."""
+
+from tape.ops import (  # noqa: F401 (each registers its functions)
+    arrays,
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    linalg,
+    methods,
+    nondifferentiable,
+    products,
+    reductions,
+    shape,
+    ufuncs,
+)

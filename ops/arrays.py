@@ -1,0 +1,233 @@
+"""Turning things into arrays, copying and casting them, and storing results through `out=`."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tape.backends import HOST_TYPES, Array, DType, Shape
+from tape.core import storage, writes
+from tape.core.op import Kind
+from tape.core.operation import offer, primitive
+from tape.core.table import hooks, ops
+from tape.core.tensor import Tensor, current, leave, wrap
+from tape.errors import NoGradientError, TapeError, describe
+from tape.ops.dispatch import holds_tensor, implements
+
+
+@primitive(Kind.ELEMENTWISE)
+def copy(x: Array, *, order: Any) -> Array:
+    return x.copy(order)
+
+
+@primitive(Kind.ELEMENTWISE)
+def lay_out(x: Array, *, order: Shape) -> Array:
+    """A copy whose axes lie in memory in this order, slowest first."""
+    return ops.copy(x.transpose(order), order="C").transpose(np.argsort(order))
+
+
+@primitive(Kind.ELEMENTWISE)
+def astype(x: Array, *, dtype: DType) -> Array:
+    return x.astype(dtype)
+
+
+def alias(x: Tensor) -> Tensor:
+    """A copy of `x` that costs nothing unless one of the two is written."""
+    result = wrap(storage.stable(x))
+    offer(copy.op, (x,), {"order": "K"}, (result,))
+    return result
+
+
+def asarray(value: Any) -> Array:
+    """A Tensor if `value` is or holds one, and otherwise a plain array or NumPy scalar.
+
+    Every composite starts by passing its array arguments through this.
+    """
+    if isinstance(value, Tensor):
+        return value
+    if type(value) not in HOST_TYPES:
+        if isinstance(value, tuple | list) and holds_tensor(value):
+            packed = ops.stack(*[_item(item) for item in value], axis=0)
+            return packed if packed._data.flags.c_contiguous else copy(packed, order="C")
+        if isinstance(value, np.matrix) or hasattr(value, "_sharedmask"):
+            raise TapeError(
+                f"A {type(value).__name__} has arithmetic of its own, which tape does not follow. "
+                "Pass np.asarray(a) for a matrix, or use np.where with a mask."
+            )
+        value = np.asarray(value)
+    if value.dtype.kind != "O":
+        return value
+    if not holds_tensor(items := value.tolist()):
+        raise TypeError(f"tape works on arrays of numbers, but got one that holds {items!r:.60}")
+    return asarray(items)
+
+
+def _item(value: Any) -> Any:
+    return value if type(value) in (float, int) else asarray(value)
+
+
+def operand(value: Any) -> Any:
+    """As `asarray`, but Python's numbers stay as they are, so that they do not widen a dtype."""
+    return value if type(value) in (float, int, complex, bool) else asarray(value)
+
+
+hooks.asarray = asarray
+
+
+def as_tensor(value: Any) -> Tensor:
+    """`value` as a Tensor: itself, or a copy."""
+    array = asarray(value)
+    return array if isinstance(array, Tensor) else wrap(array.copy("K"))
+
+
+def is_scalar(x: Array) -> bool:
+    """Whether NumPy would have an immutable scalar here, and not a 0-d array."""
+    return isinstance(x._data if isinstance(x, Tensor) else x, np.generic)
+
+
+def as_ndarray(x: Array) -> Array:
+    """A 0-d array in place of a scalar."""
+    return x[...] if is_scalar(x) else x
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    """`x` in `dtype`: itself if it has that already, or if `dtype` is None."""
+    if dtype is None or x.dtype == dtype:
+        return x
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biufc" and isinstance(x, Tensor):
+        return leave(x, f"cast to {dtype}", "Cast it to a float or complex dtype.").astype(dtype)
+    if x.dtype.kind == "c" and dtype.kind in "iuf":
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+        x = x.real
+    return astype(x, dtype=dtype)
+
+
+def in_order(x: Array, order: Any) -> Array:
+    """`x` in the memory order "C" or "F": itself if it is so already."""
+    order = str(order or "K").upper()
+    if order not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return x if order in "AK" or x.flags[order] else copy(x, order=order)
+
+
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    """Raise what a ufunc raises if it may not store `source` in `target`."""
+    if source != target and not np.can_cast(source, target, casting):
+        np.maximum(empty := np.empty(0, source), empty, out=np.empty(0, target), casting=casting)
+
+
+def into(out: Any, result: Array, casting: Any = "same_kind") -> Array:
+    """What a function with an `out` parameter returns, given its `result`."""
+    if out is None:
+        return result
+    if isinstance(out, tuple):
+        (out,) = out
+    if not isinstance(out, Tensor | np.ndarray) or is_scalar(out):
+        raise TypeError("return arrays must be of ArrayType")
+    check_cast(result.dtype, out.dtype, casting)
+    if result.shape != out.shape and np.broadcast_shapes(result.shape, out.shape) != out.shape:
+        raise ValueError(
+            f"non-broadcastable output operand with shape {out.shape} doesn't match the "
+            f"broadcast shape {result.shape}"
+        )
+    if isinstance(out, Tensor) and _can_take_over(out, result):
+        storage.of(out).check_write(out, result)  # type: ignore[union-attr]
+        writes.replace(out, alias(result))
+    else:
+        ops.update(writable(out, result), result, key=...)
+    return out
+
+
+def _can_take_over(out: Tensor, result: Array) -> bool:
+    if not isinstance(result, Tensor) or result._storage is not None or is_scalar(result):
+        return False
+    old, new = out._data, result._data
+    same = old.shape == new.shape and old.strides == new.strides and old.dtype == new.dtype
+    return same and not isinstance(out._storage, storage.View)
+
+
+def writable(target: Any, *values: Any) -> Any:
+    """`target`, after a check that no gradient is lost by writing `values` to it."""
+    if not isinstance(target, Tensor):
+        for value in values:
+            if isinstance(value, Tensor):
+                leave(
+                    value,
+                    "stored into a plain NumPy array",
+                    "Create the array with tape.numpy (`import tape.numpy as np`) or with "
+                    "np.zeros_like(x), or write `a = a + x` for `a += x`.",
+                )
+    return target
+
+
+@implements(np.copy)
+def copy_(a: Any, order: Any = "K", subok: bool = False) -> Array:
+    return fresh_copy(as_ndarray(asarray(a)), order)
+
+
+def fresh_copy(x: Array, order: Any) -> Array:
+    """A copy that is expected to be written to."""
+    result = copy(x, order=order)
+    return storage.claim(result) if isinstance(result, Tensor) else result
+
+
+@implements(np.astype)
+def astype_(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+    result = cast(x := asarray(x), np.dtype(dtype))
+    return fresh_copy(x, "K") if copy and result is x else result
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    like: Any = None,
+) -> Array:
+    x = asarray(object) if holds_tensor(object) else as_tensor(np.asarray(object, dtype))
+    result = in_order(cast(as_ndarray(x), dtype), order)
+    if result is object and copy:
+        result = fresh_copy(result, order or "K")
+    elif result is not object and copy is False:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray_(
+    a: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    like: Any = None,
+) -> Array:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+def reinterpret(x: Tensor, dtype: Any) -> Tensor:
+    """`x.view(dtype)`."""
+    if x.dtype == dtype:
+        return x[...]
+    current(x)
+    raise NoGradientError(
+        f"A Tensor ({describe(x)}) cannot be viewed as {np.dtype(dtype)}. Use x.astype, x.real and "
+        "x.imag, or x.numpy().view for the bits."
+    )

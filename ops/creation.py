@@ -1,0 +1,123 @@
+"""New Tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from tape.backends import HOST, LARGE, Array, backend_named
+from tape.core import nest, storage
+from tape.core.tensor import Tensor, wrap
+from tape.errors import TapeError, describe
+from tape.ops.arrays import array, asarray
+from tape.ops.dispatch import implements
+
+
+def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
+    """A Tensor that owns a copy of `data`, which is anything that `np.array` takes."""
+    backend_named(device or HOST.name)
+    x: Tensor = array(data, dtype)
+    if x.dtype.kind not in "biufc":
+        raise TapeError(f"A Tensor holds numbers, not {describe(x)}.")
+    return x
+
+
+def stop_gradient(x: Any) -> Any:
+    """The value of `x`, or of each Tensor in a nest, as a constant."""
+    return nest.map_leaves(lambda a: wrap(storage.stable(a)) if isinstance(a, Tensor) else a, x)
+
+
+def adopt_new(data: Array) -> Tensor:
+    """A Tensor over an array that nothing else holds, and that is likely to be written to."""
+    return storage.claim(wrap(data))
+
+
+@implements(np.empty_like)
+def empty_like(
+    prototype: Any,
+    /,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    return zeros_like(prototype, dtype, order, subok, shape)
+
+
+def _filled_like(a: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Tensor:
+    a = asarray(a)
+    like = a._data if isinstance(a, Tensor) else a
+    if shape is None and like.size >= LARGE and like.flags.c_contiguous and order in ("K", "C"):
+        data = HOST.empty(like.shape, np.dtype(like.dtype if dtype is None else dtype))
+    else:
+        data = np.empty_like(like, dtype, order, shape=shape)
+    if isinstance(value, Tensor):
+        result = adopt_new(data)
+        result[...] = value
+        return result
+    np.copyto(data, value, casting="unsafe")
+    return adopt_new(data)
+
+
+@implements(np.full_like)
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    return _filled_like(a, asarray(fill_value), dtype, order, shape)
+
+
+@implements(np.zeros_like)
+def zeros_like(
+    a: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    return _filled_like(a, 0, dtype, order, shape)
+
+
+@implements(np.ones_like)
+def ones_like(
+    a: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    return _filled_like(a, 1, dtype, order, shape)
+
+
+@implements(np.full)
+def full(
+    shape: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "C",
+    *,
+    device: Any = None,
+    like: Any = None,
+) -> Array:
+    value = asarray(fill_value)
+    return _filled_like(value, value, dtype, order, shape)
+
+
+def _constructor(function: Any) -> None:
+    """NumPy sends these to us for `like=x`, and `tape.numpy` does for sizes that are Tensors."""
+    implements(function)(lambda *args, like=None, **kwargs: adopt_new(function(*args, **kwargs)))
+
+
+for _function in (np.empty, np.zeros, np.ones, np.eye, np.identity, np.tri):
+    _constructor(_function)

@@ -1,0 +1,138 @@
+"""Which of our functions stands in for which of NumPy's, and what happens when none does."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tape.backends import HOST_TYPES, Array
+from tape.core import recording
+from tape.core.op import Kind
+from tape.core.operation import primitive
+from tape.core.tensor import Tensor, current
+from tape.errors import NoGradientError, describe
+
+Function = Callable[..., Any]
+_F = TypeVar("_F", bound=Function)
+
+FUNCTIONS: dict[Any, Function] = {}
+"""By NumPy function or ufunc. One for a ufunc takes only the operands; `ufuncs` adds the rest."""
+
+NO_DERIVATIVE: set[Any] = set()
+"""The functions among them whose results are never tracked."""
+
+REFUSALS: dict[Any, str] = {}
+"""Functions that we do not differentiate on purpose, with the reason and what to do instead."""
+
+
+def implements(*functions: Any) -> Callable[[_F], _F]:
+    """Stand in for NumPy's `functions`, with their signature, whenever a Tensor is involved."""
+
+    def register(ours: _F) -> _F:
+        FUNCTIONS.update(dict.fromkeys(functions, ours))
+        return ours
+
+    return register
+
+
+def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a NumPy function whose arguments hold a Tensor."""
+    ours = FUNCTIONS.get(function)
+    if ours is None:
+        return call_unsupported(function, args, kwargs)
+    return ours(*args, **kwargs)
+
+
+def call_unsupported(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """NumPy's own result, provided that no gradient is lost by it."""
+    for x in tensors_in((args, kwargs)):
+        current(x)
+        recording.check_unrecorded(x)
+        if recording.is_tracked(x):
+            advice = REFUSALS.get(function) or (
+                "Write it with other NumPy functions, or give it a rule with tape.custom_gradient."
+            )
+            raise NoGradientError(
+                f"{name_of(function)} has no derivative rule, and was given a tracked Tensor "
+                f"({describe(x)}). {advice} If it needs no gradient, pass tape.stop_gradient(x)."
+            )
+    return call_constant(function, *args, **kwargs)
+
+
+def name_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{function.__name__}"
+    module = getattr(function, "__module__", None)
+    return f"{module}.{function.__name__}" if module else str(function.__name__)
+
+
+@primitive(Kind.CONSTANT)
+def opaque(*arrays: Array, function: Function) -> Any:
+    """Any function of arrays that has no derivative."""
+    return function(*arrays)
+
+
+def call_constant(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` on the values of any Tensors. Arrays come back as untracked Tensors."""
+    tensors = list(tensors_in((args, kwargs)))
+    template = _replace((args, kwargs), lambda x: isinstance(x, Tensor), lambda _: _HOLE)
+    results: list[Any] = []
+
+    def on_arrays(*arrays: Array) -> tuple[Array, ...]:
+        remaining = map(_read_only, arrays)
+        a, k = _replace(template, lambda x: x is _HOLE, lambda _: next(remaining))
+        found: list[Array] = []
+
+        def take(array: Array) -> Any:
+            found.append(array.copy("K"))  # it may be a view of an argument
+            return _HOLE
+
+        results[:] = [_replace(function(*a, **k), _is_numeric, take)]
+        return tuple(found)
+
+    outputs = iter(opaque(*tensors, function=on_arrays))
+    return _replace(results[0], lambda x: x is _HOLE, lambda _: next(outputs))
+
+
+_HOLE = object()
+
+
+def _is_numeric(x: Any) -> bool:
+    return type(x) in HOST_TYPES and x.dtype.kind in "biufc"
+
+
+def _read_only(array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+def _replace(value: Any, matches: Callable[[Any], bool], by: Callable[[Any], Any]) -> Any:
+    if matches(value):
+        return by(value)
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))([_replace(v, matches, by) for v in value])
+    if type(value) is dict:
+        return {key: _replace(v, matches, by) for key, v in value.items()}
+    return value
+
+
+_SCALARS = frozenset({int, float, complex, bool, str, type(None), *np.sctypeDict.values()})
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """The Tensors in arguments: at any depth of tuples, lists and dicts."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list):
+        if not _SCALARS.issuperset(map(type, value)):
+            for item in value:
+                yield from tensors_in(item)
+    elif type(value) is dict:
+        yield from tensors_in(list(value.values()))
+
+
+def holds_tensor(value: Any) -> bool:
+    return next(tensors_in(value), None) is not None

@@ -1,0 +1,158 @@
+"""Functions that act on each element alone."""
+
+from typing import Any
+
+import numpy as np
+
+from tape.backends import Array
+from tape.core import shortcuts
+from tape.core.op import Kind, Op
+from tape.core.operation import TapeOperation, primitive, register
+from tape.ops.arrays import asarray, into, operand
+from tape.ops.dispatch import FUNCTIONS, NO_DERIVATIVE, call_constant, implements
+
+
+def ufunc_op(ufunc: np.ufunc, kind: Kind = Kind.ELEMENTWISE) -> TapeOperation:
+    """A ufunc as a primitive. Its rules call the operands x, y, z and w."""
+    operation = register(TapeOperation(Op(ufunc.__name__, kind, ufunc, tuple("xyzw"[: ufunc.nin]))))
+    if ufunc.nin == 1:
+        FUNCTIONS[ufunc] = shortcuts.unary(operation, ufunc)
+    elif ufunc.nin == 2:
+        FUNCTIONS[ufunc] = shortcuts.binary(operation, ufunc, operation)
+    else:
+        FUNCTIONS[ufunc] = operation
+    if kind is Kind.CONSTANT:
+        NO_DERIVATIVE.add(ufunc)
+    return operation
+
+
+add = ufunc_op(np.add)
+subtract = ufunc_op(np.subtract)
+multiply = ufunc_op(np.multiply)
+divide = ufunc_op(np.divide)
+remainder = ufunc_op(np.remainder)
+power = ufunc_op(np.power)
+negative = ufunc_op(np.negative)
+positive = ufunc_op(np.positive)
+conjugate = ufunc_op(np.conjugate)
+absolute = ufunc_op(np.absolute)
+square = ufunc_op(np.square)
+reciprocal = ufunc_op(np.reciprocal)
+sqrt = ufunc_op(np.sqrt)
+exp = ufunc_op(np.exp)
+expm1 = ufunc_op(np.expm1)
+log = ufunc_op(np.log)
+log1p = ufunc_op(np.log1p)
+sin = ufunc_op(np.sin)
+cos = ufunc_op(np.cos)
+tan = ufunc_op(np.tan)
+arcsin = ufunc_op(np.arcsin)
+arccos = ufunc_op(np.arccos)
+arctan = ufunc_op(np.arctan)
+sinh = ufunc_op(np.sinh)
+cosh = ufunc_op(np.cosh)
+tanh = ufunc_op(np.tanh)
+maximum = ufunc_op(np.maximum)
+minimum = ufunc_op(np.minimum)
+
+for _name in """
+    equal not_equal less less_equal greater greater_equal isfinite isinf isnan signbit sign
+    logical_and logical_or logical_xor logical_not floor ceil trunc rint floor_divide spacing
+    bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bitwise_count gcd lcm
+""".split():  # noqa: SIM905
+    ufunc_op(getattr(np, _name), Kind.CONSTANT)
+
+_real_sign = FUNCTIONS[np.sign]
+NO_DERIVATIVE.remove(np.sign)
+
+
+@implements(np.sign)
+def sign(x: Any) -> Array:
+    x = asarray(x)
+    if x.dtype.kind != "c":
+        return _real_sign(x)
+    nonzero = x != 0
+    return keep(x / where(nonzero, np.abs(x), 1), nonzero)[()]
+
+
+@primitive(Kind.ELEMENTWISE)
+def where(condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition, x, y)
+
+
+@primitive(Kind.ELEMENTWISE)
+def keep(x: Array, mask: Array) -> Array:
+    """`x` where the boolean `mask` is true, and zero elsewhere."""
+    return np.where(mask, x, 0)
+
+
+@primitive(Kind.ELEMENTWISE)
+def halve(x: Array, mask: Array) -> Array:
+    """`x`, but half of it where the boolean `mask` is true."""
+    return np.where(mask, 0.5 * x, x)
+
+
+@primitive(Kind.LINEAR, view=True)
+def real(x: Array) -> Array:
+    return x.real
+
+
+@primitive(Kind.LINEAR, view=True)
+def imag(x: Array) -> Array:
+    return x.imag
+
+
+@primitive(Kind.ELEMENTWISE)
+def complex_(x: Array, y: Array) -> Array:
+    """`x + 1j * y`, in which an infinite `y` does not spoil the real part."""
+    z = np.empty(np.broadcast(x, y).shape, np.result_type(x, y, 1j))
+    z.real, z.imag = x, y
+    return z[()]
+
+
+@implements(np.real)
+def real_(val: Any) -> Array:
+    x = asarray(val)
+    return real(x) if x.dtype.kind == "c" else x
+
+
+@implements(np.imag)
+def imag_(val: Any) -> Array:
+    x = asarray(val)
+    return imag(x) if x.dtype.kind == "c" else call_constant(np.imag, x)
+
+
+def conj(x: Array) -> Array:
+    """`np.conjugate`, without the copy of a real array."""
+    return np.conjugate(x) if np.iscomplexobj(x) else x
+
+
+@implements(np.where)
+def where_(condition: Any, /, *branches: Any) -> Array:
+    if not branches:
+        return np.nonzero(asarray(condition))
+    if len(branches) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    condition = asarray(condition)
+    return where(condition if condition.dtype == bool else condition != 0, *branches)
+
+
+@implements(np.clip)
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    **ufunc_options: Any,
+) -> Array:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    x = asarray(a)
+    if low is not None and high is not None:
+        x, low = np.maximum(x, operand(low)), None
+    if low is None and high is None:
+        return into(out, np.positive(x, **ufunc_options))
+    ufunc, bound = (np.minimum, high) if low is None else (np.maximum, low)
+    return ufunc(x, operand(bound), out=out, **ufunc_options)

@@ -1,0 +1,142 @@
+"""Reading and writing by index."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tape.backends import Array, Shape
+from tape.core import shortcuts
+from tape.core.op import Kind
+from tape.core.operation import primitive
+from tape.core.storage import View
+from tape.core.tensor import Tensor
+from tape.core.window import Slot, Window, fill
+from tape.core.writes import write_primitive
+from tape.ops.arrays import asarray, is_scalar, operand, writable
+from tape.ops.dispatch import holds_tensor
+
+
+@primitive(Kind.LINEAR, view=True)
+def getitem(x: Array, *, key: Any) -> Array:
+    """`x[key]` for a key of ints, slices, None and Ellipsis."""
+    return x[key]
+
+
+@primitive(Kind.LINEAR)
+def gather(x: Array, *indices: Array, key: Any) -> Array:
+    """`x[key]` for a key with index arrays."""
+    return x[fill(key, indices)]
+
+
+@primitive(Kind.LINEAR, view=True)
+def strided(x: Array, *, window: Window) -> Array:
+    return window.of(x)
+
+
+@write_primitive
+def update(x: Array, value: Array, *indices: Array, window: Window | None, key: Any) -> None:
+    (x if window is None else window.of(x))[fill(key, indices)] = value
+
+
+@write_primitive
+def update_add(x: Array, value: Array, *indices: Array, window: Window | None, key: Any) -> None:
+    """Adds once for each time that an index occurs."""
+    target = x if window is None else window.of(x)
+    if indices:
+        np.add.at(target, fill(key, indices), value)
+    else:
+        target[key] += value
+
+
+@primitive(Kind.CONSTANT)
+def written_last(*indices: Array, shape: Shape, key: Any) -> Array:
+    """For each element of `x[key]`, whether it is the one that stays after `x[key] = ...`."""
+    key = fill(key, indices)
+    turns = np.empty(shape, np.intp)
+    selected = turns[key]
+    order = np.arange(selected.size).reshape(selected.shape)
+    turns[key] = order
+    return turns[key] == order
+
+
+_PLAIN = (int, type(None), type(...))
+
+
+def _is_basic(item: Any) -> bool:
+    if type(item) is slice:
+        return type(item.start) in _PLAIN and type(item.stop) in _PLAIN and type(item.step) in _PLAIN
+    return type(item) in _PLAIN
+
+
+def split_key(key: Any) -> tuple[Any, list[Array]]:
+    """A key that can never change, with a slot for each index array, and those arrays."""
+    if all(map(_is_basic, key)) if type(key) is tuple else _is_basic(key):
+        return key, []
+    items, indices = [], []
+    for item in key if isinstance(key, tuple) else (key,):
+        if _is_basic(item):
+            items.append(item)
+        elif isinstance(item, slice):
+            bounds = item.start, item.stop, item.step
+            items.append(slice(*[n if n is None else operator.index(n) for n in bounds]))
+        elif _is_integer(item):
+            items.append(operator.index(item))
+        else:
+            items.append(Slot.ARRAY)
+            indices.append(_index_array(item))
+    return tuple(items), indices
+
+
+def _is_integer(item: Any) -> bool:
+    if hasattr(item, "dtype"):
+        return is_scalar(item) and item.dtype.kind in "iu"
+    return hasattr(item, "__index__") and not isinstance(item, bool)
+
+
+def _index_array(item: Any) -> Array:
+    array = asarray(item) if holds_tensor(item) else np.asarray(item)
+    if array.dtype.kind in "biu":
+        return array
+    if array.size or hasattr(item, "dtype"):
+        raise IndexError(
+            "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
+            "boolean arrays are valid indices"
+        )
+    return array.astype(np.intp)
+
+
+_getitem = shortcuts.index(getitem)
+
+
+def read(x: Array, key: Any) -> Array:
+    """`x[key]`, also for a plain `x` and a key that holds Tensors."""
+    if type(key) is not int:
+        key, indices = split_key(key)
+        if indices:
+            return gather(x, *indices, key=key)
+    return _getitem(x, key) if isinstance(x, Tensor) else x[key]
+
+
+def write(x: Array, key: Any, value: Any) -> None:
+    """`x[key] = value`."""
+    if isinstance(value, Tensor):
+        view = value._storage
+        if isinstance(view, View) and view.key is key and view.base is x and view.is_stale():
+            return  # the last step of `x[key] += y`, which has already written through this view
+        writable(x, value)
+    elif isinstance(value, list | tuple):
+        value = asarray(value) if holds_tensor(value) else np.asarray(value, x.dtype)
+        writable(x, value)
+    if type(key) is int:
+        update(x, value, key=key)
+    else:
+        key, indices = split_key(key)
+        update(x, value, *indices, key=key)
+
+
+def add_at(x: Array, key: Any, value: Any) -> None:
+    """`np.add.at(x, key, value)`."""
+    key, indices = split_key(key)
+    value = operand(value)
+    update_add(writable(x, value), value, *indices, key=key)

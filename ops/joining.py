@@ -1,0 +1,103 @@
+"""Joining arrays and splitting them."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tape.backends import Array, Shape
+from tape.core.op import Kind
+from tape.core.operation import primitive
+from tape.ops.arrays import asarray, cast, check_cast, into
+from tape.ops.dispatch import implements
+
+
+@primitive(Kind.LINEAR)
+def stack(*arrays: Array, axis: int) -> Array:
+    if axis == 0 and getattr(arrays[0], "ndim", 0) < 2:
+        return np.array(arrays)  # the same result, several times sooner
+    return np.stack(arrays, axis)
+
+
+@primitive(Kind.LINEAR)
+def concatenate(*arrays: Array, axis: int, bounds: Shape) -> Array:
+    """`bounds` says where along `axis` each array starts, and where the last one ends."""
+    return np.concatenate(arrays, axis)
+
+
+def _parts(arrays: Any, verb: str, dtype: Any, casting: Any) -> list[Array]:
+    parts = [asarray(a) for a in arrays]
+    if not parts:
+        raise ValueError(f"need at least one array to {verb}")
+    if dtype is None:
+        return parts
+    for part in parts:
+        check_cast(part.dtype, np.dtype(dtype), casting)
+    return [cast(part, dtype) for part in parts]
+
+
+@implements(np.stack)
+def stack_(
+    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Array:
+    parts = _parts(arrays, "stack", dtype, casting)
+    return into(out, stack(*parts, axis=normalize_axis_index(axis, parts[0].ndim + 1)), casting)
+
+
+@implements(np.concatenate)
+def concatenate_(
+    arrays: Any,
+    /,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Array:
+    parts = _parts(arrays, "concatenate", dtype, casting)
+    if axis is None:
+        parts, axis = [part.ravel() for part in parts], 0
+    if not parts[0].ndim or any(part.ndim != parts[0].ndim for part in parts):
+        raise ValueError(
+            "all the input arrays must have the same number of dimensions, and at least one, "
+            f"but they have {[part.ndim for part in parts]}"
+        )
+    axis = normalize_axis_index(axis, parts[0].ndim)
+    bounds = (0, *itertools.accumulate(part.shape[axis] for part in parts))
+    return into(out, concatenate(*parts, axis=axis, bounds=bounds), casting)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, **options: Any) -> Array:
+    parts = [np.atleast_1d(asarray(a)) for a in tup]
+    return concatenate_(parts, 0 if parts and parts[0].ndim == 1 else 1, **options)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, **options: Any) -> Array:
+    return concatenate_([np.atleast_2d(asarray(a)) for a in tup], 0, **options)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Array:
+    parts = map(asarray, tup)
+    return concatenate_([x if x.ndim > 1 else x.reshape(-1, 1) for x in parts], 1)
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The key that applies `item` to a non-negative `axis`."""
+    return (slice(None),) * axis + (item,)
+
+
+def _splitter(function: Any) -> None:
+    @implements(function)
+    def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+        x = asarray(ary)
+        axis = normalize_axis_index(axis, x.ndim)
+        runs = function(np.arange(x.shape[axis]), np.asarray(indices_or_sections))
+        return [x[along(axis, slice(r[0], r[-1] + 1) if r.size else slice(0))] for r in runs]
+
+
+_splitter(np.split)
+_splitter(np.array_split)

@@ -1,0 +1,265 @@
+"""ndarray's operators, methods and attributes, and NumPy's two protocols, installed on Tensor."""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tape.backends import Array, backend_named
+from tape.core import recording, shortcuts
+from tape.core.table import ops
+from tape.core.tensor import Tensor, current, leave, peek
+from tape.ops import arrays, dispatch, indexing, ufuncs
+from tape.ops.dispatch import FUNCTIONS, Function
+from tape.ops.products import matmul_
+from tape.ops.shape import reshape_, transpose_
+
+_OPERANDS = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, range)
+
+
+def _is_operand(value: Any) -> bool:
+    """Whether we should handle an operator, or leave it to the other side."""
+    if isinstance(value, _OPERANDS):
+        return True
+    return hasattr(value, "__array__") and getattr(value, "__array_ufunc__", True) is not None
+
+
+def _binary(name: str, ufunc: np.ufunc) -> Function:
+    operation = getattr(ops, ufunc.__name__)
+
+    def general(x: Any, y: Any) -> Any:
+        return operation(x, y) if _is_operand(x) and _is_operand(y) else NotImplemented
+
+    # On scalars Python's operators are ten times as fast as ufuncs.
+    return shortcuts.binary(operation, getattr(operator, f"__{name}__"), general)
+
+
+def _install_arithmetic(name: str, forward: Function) -> None:
+    def reflected(y: Tensor, x: Any) -> Any:
+        return forward(x, y)
+
+    def in_place(x: Tensor, y: Any) -> Any:
+        if arrays.is_scalar(x):
+            return forward(x, y)
+        with ufuncs.assigning(x, (y,)):
+            result = forward(x, y)
+            return result if result is NotImplemented else arrays.into(x, result)
+
+    setattr(Tensor, f"__{name}__", forward)
+    setattr(Tensor, f"__r{name}__", reflected)
+    setattr(Tensor, f"__i{name}__", in_place)
+
+
+for _name, _ufunc in {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
+    **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"lshift": np.left_shift, "rshift": np.right_shift},
+}.items():
+    _install_arithmetic(_name, _binary(_name, _ufunc))
+
+_install_arithmetic("matmul", lambda x, y: matmul_(x, y) if _is_operand(y) else NotImplemented)
+
+for _name, _ufunc in {
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
+    **{"gt": np.greater, "ge": np.greater_equal},
+}.items():
+    setattr(Tensor, f"__{_name}__", _binary(_name, _ufunc))
+
+for _name in ("neg", "pos", "abs", "invert"):
+    _primitive = {"neg": "negative", "pos": "positive", "abs": "absolute"}.get(_name, _name)
+    setattr(Tensor, f"__{_name}__", shortcuts.unary(getattr(ops, _primitive), vars(operator)[_name]))
+
+
+def _forwarding(function: Function) -> Function:
+    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.call(function, (self, *args), kwargs)
+
+    method.__name__, method.__doc__ = function.__name__, f"As `numpy.{function.__name__}`."
+    return method
+
+
+for _name in """
+    all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
+    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+""".split():  # noqa: SIM905
+    setattr(Tensor, _name, _forwarding(getattr(np, _name)))
+
+
+def _of_data(name: str) -> property:
+    return property(lambda self: getattr(current(self), name), doc=f"As `ndarray.{name}`.")
+
+
+for _name in ("itemsize", "nbytes", "strides"):
+    setattr(Tensor, _name, _of_data(_name))
+
+
+class _Flags:
+    """`ndarray.flags`, without its setters or its reference to the array."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._flags = x._data.flags
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._flags, name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._flags[name]
+
+    def __repr__(self) -> str:
+        return repr(self._flags)
+
+
+def extend_tensor(methods: type) -> type:
+    """Install the members of a class on Tensor."""
+    for name, member in vars(methods).items():
+        if callable(member) or isinstance(member, property):
+            setattr(Tensor, name, member)
+    return methods
+
+
+@extend_tensor
+class _Methods:
+    __getitem__ = indexing.read
+    __setitem__ = indexing.write
+
+    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if not options and method == "__call__" and (ours := FUNCTIONS.get(ufunc)):
+            return ours(*inputs)
+        return ufuncs.apply(ufunc, method, inputs, options)
+
+    def __array_function__(self: Any, func: Function, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch.call(func, args, kwargs)
+
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self: Any, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
+
+    def __round__(self: Any, ndigits: int | None = None) -> Any:
+        return round(peek(self)[()]) if ndigits is None else np.round(self, ndigits)
+
+    def __floor__(self: Any) -> int:
+        return math.floor(peek(self))
+
+    def __ceil__(self: Any) -> int:
+        return math.ceil(peek(self))
+
+    def __trunc__(self: Any) -> int:
+        return int(self)
+
+    def __copy__(self: Any) -> Any:
+        return arrays.fresh_copy(self, "K")
+
+    def __deepcopy__(self: Any, memo: Any) -> Any:
+        return self.__copy__()
+
+    @property
+    def flags(self: Any) -> _Flags:
+        return _Flags(self)
+
+    @property
+    def T(self: Any) -> Array:  # noqa: N802
+        return transpose_(self)
+
+    @property
+    def mT(self: Any) -> Array:  # noqa: N802
+        return FUNCTIONS[np.matrix_transpose](self)
+
+    @property
+    def real(self: Any) -> Array:
+        return FUNCTIONS[np.real](self)
+
+    @real.setter
+    def real(self: Any, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self: Any) -> Array:
+        return FUNCTIONS[np.imag](self)
+
+    @imag.setter
+    def imag(self: Any, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        self.imag[...] = value
+
+    def to(self: Any, device: str) -> Any:
+        """This Tensor on `device`: itself if it is there already."""
+        backend_named(device)
+        return self
+
+    def copy(self: Any, order: Any = "C") -> Array:
+        return arrays.fresh_copy(self, order)
+
+    def astype(
+        self: Any,
+        dtype: Any,
+        order: Any = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Array:
+        np.empty(0, self.dtype).real.astype(dtype, casting=casting)
+        result = arrays.in_order(arrays.cast(self, np.dtype(dtype)), order)
+        return arrays.fresh_copy(self, order) if copy and result is self else result
+
+    def view(self: Any, dtype: Any = None) -> Array:
+        return arrays.reinterpret(self, self.dtype if dtype in (None, np.ndarray) else dtype)
+
+    def reshape(self: Any, *shape: Any, order: Any = "C", copy: bool | None = None) -> Array:
+        return reshape_(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+
+    def transpose(self: Any, *axes: Any) -> Array:
+        return transpose_(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self: Any, order: Any = "C") -> Array:
+        flat = self.ravel(order)
+        return flat.copy() if np.may_share_memory(flat, self) else flat
+
+    def conjugate(self: Any) -> Array:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **options: Any) -> Array:
+        return np.clip(self, min, max, out, **options)
+
+    def fill(self: Any, value: Any) -> None:
+        if np.ndim(value := arrays.operand(value)):
+            raise ValueError("setting an array element with a sequence.")
+        self[...] = value
+
+    def item(self: Any, *index: Any) -> Any:
+        """A Python number, or a 0-d Tensor while it is tracked."""
+        number = peek(self).item(*index)
+        if not _must_stay(self):
+            return number
+        key = index[0] if len(index) == 1 else index or 0
+        return self[key] if isinstance(key, tuple) else self[np.unravel_index(key % self.size, self.shape)]
+
+    def tolist(self: Any) -> Any:
+        """Nested lists of Python numbers, or of 0-d Tensors while it is tracked."""
+        if not _must_stay(self):
+            return peek(self).tolist()
+        return [row.tolist() for row in self] if self.ndim else self[()]
+
+    def tobytes(self: Any, order: Any = "C") -> Any:
+        return leave(self, "converted to bytes", "Do it after the tape's block.").tobytes(order)
+
+
+def _must_stay(x: Tensor) -> bool:
+    current(x)
+    recording.check_unrecorded(x)
+    return recording.is_tracked(x)

@@ -1,0 +1,79 @@
+"""NumPy functions whose results have no derivative, and so just work on any Tensor."""
+
+import functools
+import inspect
+from typing import Any
+
+import numpy as np
+
+from tape.core import storage
+from tape.core.tensor import Tensor, current
+from tape.ops.arrays import asarray, into
+from tape.ops.dispatch import NO_DERIVATIVE, Function, call_constant, holds_tensor, implements
+
+
+def no_derivative(*functions: Function) -> None:
+    """Declare that the results of `functions` are piecewise constant in their arguments."""
+    for function in functions:
+        implements(function)(functools.partial(_call, function))
+        NO_DERIVATIVE.add(function)
+
+
+def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) > 2 and (at := _position_of_out(function)) < len(args):
+        out, args = args[at], (*args[:at], None, *args[at + 1 :])
+    else:
+        out = kwargs.pop("out", None)
+    return into(out, call_constant(function, *args, **kwargs), "unsafe")
+
+
+@functools.cache
+def _position_of_out(function: Function) -> float:
+    try:
+        return list(inspect.signature(function).parameters).index("out")
+    except ValueError:
+        return float("inf")
+
+
+no_derivative(
+    *(np.all, np.any, np.allclose, np.isclose, np.array_equal, np.array_equiv),
+    *(np.argmax, np.argmin, np.argsort, np.argpartition, np.argwhere, np.lexsort),
+    *(np.nonzero, np.flatnonzero, np.count_nonzero, np.searchsorted, np.digitize),
+    *(np.isreal, np.iscomplex, np.isposinf, np.isneginf, np.isin, np.round, np.around),
+)
+
+
+def _of_metadata(function: Function) -> None:
+    """For functions that look at shapes and dtypes, and never at values."""
+
+    def bare(value: Any) -> Any:
+        return asarray(value)._data if holds_tensor(value) else value
+
+    @implements(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*map(bare, args), **{name: bare(v) for name, v in kwargs.items()})
+
+    NO_DERIVATIVE.add(function)
+
+
+for _function in (
+    *(np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type),
+    *(np.iscomplexobj, np.isrealobj, np.tril_indices_from, np.triu_indices_from),
+    np.diag_indices_from,
+):
+    _of_metadata(_function)
+
+
+def _overlap(function: Function) -> None:
+    @implements(function)
+    def call(a: Any, b: Any, /, *args: Any, **kwargs: Any) -> bool:
+        # Unrelated Tensors may hold one buffer, but only until either is written.
+        related = isinstance(a, Tensor) and isinstance(b, Tensor)
+        related = related and storage.base_of(a) is storage.base_of(b)
+        return related and bool(function(current(a), current(b), *args, **kwargs))
+
+    NO_DERIVATIVE.add(function)
+
+
+_overlap(np.shares_memory)
+_overlap(np.may_share_memory)

@@ -1,0 +1,206 @@
+"""Sums, extremes and moments."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tape.backends import Array, Shape
+from tape.core.op import Kind
+from tape.core.operation import TapeOperation, primitive
+from tape.core.table import ops
+from tape.ops.arrays import asarray, cast, into, operand
+from tape.ops.dispatch import implements
+from tape.ops.elementwise import conj, keep
+
+
+@primitive(Kind.LINEAR)
+def sum(x: Array, *, axis: Shape, keepdims: bool, dtype: Any) -> Array:
+    return np.add.reduce(x, axis, dtype, None, keepdims)
+
+
+@primitive(Kind.LINEAR)
+def cumsum(x: Array, *, axis: int) -> Array:
+    return np.cumsum(x, axis)
+
+
+@primitive(Kind.REDUCTION)
+def max(x: Array, *, axis: Shape, keepdims: bool) -> Array:
+    return np.maximum.reduce(x, axis, None, None, keepdims)
+
+
+@primitive(Kind.REDUCTION)
+def min(x: Array, *, axis: Shape, keepdims: bool) -> Array:
+    return np.minimum.reduce(x, axis, None, None, keepdims)
+
+
+def axes_of(x: Array, axis: Any) -> Shape:
+    """The `axis` argument of a reduction, as a sorted tuple of non-negative ints."""
+    ndim = x.ndim
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, ndim),) if ndim or axis not in (0, -1) else ()
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def drop_axes(x: Array, axes: Shape) -> Array:
+    """The result of a reduction with `keepdims`, as it would be without."""
+    result = x.reshape([n for i, n in enumerate(x.shape) if i not in axes])
+    return result if result.ndim else result[()]
+
+
+def reduce(operation: TapeOperation, x: Array, axes: Shape, keepdims: Any) -> Array:
+    """Run a primitive of the kind REDUCTION, whose output must broadcast against its input."""
+    if keepdims or axes == tuple(range(len(axes))):
+        return operation(x, axis=axes, keepdims=bool(keepdims))
+    return drop_axes(operation(x, axis=axes, keepdims=True), axes)
+
+
+@implements(np.sum)
+def sum_(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    x = asarray(a)
+    if where is not True:
+        x = cast(keep(x, np.broadcast_to(asarray(where), x.shape)), x.dtype)
+    dtype = None if dtype is None else np.dtype(dtype)
+    total = sum(x, axis=axes_of(x, axis), keepdims=bool(keepdims), dtype=dtype)
+    if initial is not None:
+        total = total + cast(asarray(initial), total.dtype)
+    return into(out, total, "unsafe")
+
+
+@implements(np.cumsum)
+def cumsum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    x = cast(asarray(a), dtype)
+    if axis is None or not x.ndim:
+        x = x.ravel()
+    result = cumsum(x, axis=normalize_axis_index(axis or 0, x.ndim))
+    return into(out, cast(result, dtype), "unsafe")
+
+
+def _extreme(operation: TapeOperation, pairwise: np.ufunc) -> Any:
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Array:
+        x = asarray(a)
+        axes = axes_of(x, axis)
+        if initial is None:
+            if where is not True:
+                raise ValueError("to use a where mask one has to specify 'initial'")
+            return into(out, reduce(operation, x, axes, keepdims), "unsafe")
+        initial = cast(asarray(initial), x.dtype)
+        if not x.size:
+            return into(out, sum_(x, axes, x.dtype, keepdims=keepdims) + initial, "unsafe")
+        if where is not True:
+            x = np.where(np.broadcast_to(asarray(where), x.shape), x, initial)
+        return into(out, pairwise(reduce(operation, x, axes, keepdims), initial), "unsafe")
+
+    return extreme
+
+
+max_ = implements(np.max, np.amax)(_extreme(max, np.maximum))
+min_ = implements(np.min, np.amin)(_extreme(min, np.minimum))
+
+
+@primitive(Kind.REDUCTION)
+def product(x: Array, *, axis: Shape, keepdims: bool) -> Array:
+    return np.multiply.reduce(x, axis, None, None, keepdims)
+
+
+@implements(np.prod)
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    x = cast(asarray(a), dtype)
+    if where is not True:
+        x = np.where(np.broadcast_to(asarray(where), x.shape), x, x.dtype.type(1))
+    total = cast(reduce(product, x, axes_of(x, axis), keepdims), dtype)
+    if initial is not None:
+        total = total * cast(asarray(initial), total.dtype)
+    return into(out, total, "unsafe")
+
+
+def _count(x: Array, axes: Shape, keepdims: Any, where: Any) -> Any:
+    """How many elements go into each result."""
+    if where is True:
+        return math.prod([x.shape[i] for i in axes])
+    return np.sum(np.broadcast_to(asarray(where), x.shape), axes, keepdims=bool(keepdims))
+
+
+@implements(np.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Array:
+    x = asarray(a)
+    axes, working = axes_of(x, axis), dtype
+    if dtype is None and x.dtype.kind not in "fc":
+        working = np.float64
+    elif dtype is None and x.dtype == np.float16:
+        dtype, working = np.float16, np.float32
+    total = sum_(x, axes, working, None, keepdims, None, where)
+    average = total / _count(x, axes, keepdims, where)
+    return into(out, cast(average, total.dtype if dtype is None else dtype), "unsafe")
+
+
+_mean = mean
+
+
+@implements(np.var)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Array:
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    x = asarray(a)
+    axes = axes_of(x, axis)
+    d = x - (_mean(x, axes, dtype, keepdims=True, where=where) if mean is None else operand(mean))
+    total = sum_(np.real(d * conj(d)), axes, dtype, None, keepdims, None, where)
+    freedom = np.maximum(_count(x, axes, keepdims, where) - (correction or ddof), 0)
+    return into(out, cast(total / freedom, total.dtype), "unsafe")
+
+
+@implements(np.std)
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
+) -> Array:
+    return into(out, root(var(a, axis, dtype, None, *args, **options)), "unsafe")
+
+
+def root(squares: Array) -> Array:
+    """The square root of a sum of squares. At zero it gives the smallest subgradient, 0."""
+    return ops.sqrt(keep(squares, squares != 0))

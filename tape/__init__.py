@@ -1,0 +1,43 @@
+"""Gradients of the NumPy code that you already have."""
+
+import os as _os
+
+# An install puts backends/, ops/ and gradients/ inside this package. A checkout has them beside it.
+if not _os.path.isdir(_os.path.join(__path__[0], "ops")):
+    __path__.append(_os.path.dirname(__path__[0]))
+
+import tape.gradients  # noqa: F401 (defines every op and attaches its rules)
+from tape._custom import custom_gradient
+from tape._tape import Tape
+from tape._transforms import grad, value_and_grad, vjp
+from tape._variable import Variable
+from tape.core.recording import no_recording
+from tape.core.tensor import Tensor
+from tape.errors import (
+    GradientLostError,
+    NoGradientError,
+    NotWatchedError,
+    TapeConsumedError,
+    TapeError,
+)
+from tape.ops.creation import stop_gradient, tensor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GradientLostError",
+    "NoGradientError",
+    "NotWatchedError",
+    "Tape",
+    "TapeConsumedError",
+    "TapeError",
+    "Tensor",
+    "Variable",
+    "custom_gradient",
+    "grad",
+    "no_recording",
+    "stop_gradient",
+    "tensor",
+    "value_and_grad",
+    "vjp",
+]

@@ -1,0 +1,224 @@
+"""`custom_gradient`: a user's own rule for a function.
+
+The first derivative calls the pullback that the body returned. That pullback closes over values
+which were computed unrecorded, so for a higher derivative the body runs once more, recorded, and
+the new pullback is used.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tape._values import as_source, gradient_like, to_plain, wants_plain
+from tape.core import nest, recording, storage
+from tape.core.op import Kind, Op
+from tape.core.operation import offer
+from tape.core.saved import same_bits
+from tape.core.tensor import Tensor, current, peek, wrap
+from tape.errors import NoGradientError, TapeError, describe
+
+Function = Callable[..., Any]
+
+
+def custom_gradient(f: Function) -> Function:
+    """Differentiate a function by a rule of your own.
+
+    `f(*args)` returns `(y, pullback)`, and the decorated function returns `y`. `pullback(dy)`
+    returns a tuple with a gradient, or None, for each positional argument. The body is not
+    recorded, so it may call any code; it must not write to its arguments or use other tracked
+    values.
+    """
+    signature = inspect.signature(f)
+
+    @functools.wraps(f)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        given = len(bound.args)
+        bound.apply_defaults()
+        return _Call(f, bound.args, bound.kwargs, given).forward()
+
+    return wrapper
+
+
+class _ReadOnly(storage.Storage):
+    __slots__ = ()
+
+    def check_write(self, x: Tensor, value: Any) -> None:
+        _refuse_write(x)
+
+
+def _refuse_write(x: Any) -> None:
+    raise TapeError(
+        f"A custom_gradient function wrote to one of its arguments ({describe(x)}), which its "
+        "pullback cannot account for. Write to a copy: x = x.copy()."
+    )
+
+
+def _read_only(x: Tensor) -> Tensor:
+    storage.of(x)
+    x._storage = _ReadOnly()
+    return x
+
+
+class _Call:
+    """One call of a custom_gradient function, and its rule."""
+
+    def __init__(self, f: Function, args: Any, kwargs: dict[str, Any], given: int) -> None:
+        self.f, self.kwargs, self.given = f, kwargs, given
+        self.name = getattr(f, "__name__", "function")
+        self.inputs = [leaf for leaf in nest.leaves(args) if isinstance(leaf, Tensor)]
+        self.args = args
+
+    def forward(self) -> Any:
+        frame = recording.frame()
+        inputs, originals = self.inputs, nest.leaves(self.args)
+        del self.inputs  # the tape will hold this object, and must not hold a tracked Tensor
+        if not frame.recorders:
+            for x in inputs:
+                recording.check_unrecorded(x)
+        self.args = nest.map_leaves(_private, self.args)
+        sealed = recording.Frame(quiet=True, sealed=frame.sealed + frame.recorders)
+        with recording.inside(sealed):
+            y, self.pullback = self._run(self.args)
+            if not frame.recorders and wants_plain(self.args, y):
+                return y
+            self.y = nest.map_leaves(self._as_result, y)
+        for before, after in zip(originals, nest.leaves(self.args), strict=True):
+            if type(before) is np.ndarray and not same_bits(before, after):
+                _refuse_write(before)
+        outputs = [wrap(y._data) for y in nest.leaves(self.y)]
+        op = Op(self.name, Kind.GENERAL, self.f, (), "inputs")
+        op.joint = op.read_rule(lambda g, inputs: self.backward(g, inputs))  # noqa: PLW0108
+        if outputs:
+            offer(op, inputs, {}, outputs)
+        return nest.rebuild(self.y, outputs)
+
+    def _run(self, args: Any) -> tuple[Any, Function]:
+        result = self.f(*nest.map_leaves(lambda leaf: leaf, args), **self.kwargs)
+        if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
+            raise TapeError(
+                f"The custom_gradient function {self.name} must return a pair (y, pullback), "
+                f"but returned {describe(result)}."
+            )
+        return result
+
+    def _as_result(self, y: Any) -> Tensor:
+        if not isinstance(y, Tensor):
+            return as_source(y, f"The result of {self.name}")
+        data = storage.stable(y)
+        recording.check_unrecorded(y)
+        return wrap(data)
+
+    def backward(self, g: Any, inputs: Sequence[Any]) -> list[Any]:
+        ys = nest.leaves(self.y)
+        given = g if isinstance(g, tuple) else (g,)
+        dy = nest.rebuild(self.y, map(_as_user_gradient, given, ys))
+        frame, exits = recording.frame(), []
+        pullback, opaque = self.pullback, False
+        higher = any(isinstance(x, Tensor) and recording.is_tracked(x) for x in inputs)
+        with recording.inside(replace(frame, exits=exits)):
+            if higher:
+                pullback = self._recorded_pullback(inputs)
+                opaque = bool(exits) and _holds_plain_numbers(pullback)
+                exits.clear()
+            gradients = list(self._checked(pullback(dy)))
+        if opaque or exits:
+            gradients = _undifferentiable(self.name, gradients, [*inputs, *nest.leaves(dy)])
+        if frame.recorders:
+            return [g if g is None else np.conjugate(g) for g in gradients]
+        return [g if g is None else np.conjugate(current(g)) for g in gradients]
+
+    def _recorded_pullback(self, inputs: Sequence[Any]) -> Function:
+        tensors = iter(inputs)
+
+        def revived(leaf: Any) -> Any:
+            if not isinstance(leaf, Tensor):
+                return leaf
+            x = next(tensors)
+            return _read_only(x) if isinstance(x, Tensor) else leaf
+
+        y, pullback = self._run(nest.map_leaves(revived, self.args))
+        for first, second in zip(nest.leaves(self.y), nest.leaves(to_plain(y)), strict=True):
+            if not np.allclose(peek(first), second, rtol=1e-6, atol=0, equal_nan=True):
+                raise TapeError(
+                    f"A higher derivative ran the custom_gradient function {self.name} again, and "
+                    "its result changed. Pass random numbers and other state as arguments."
+                )
+        return pullback
+
+    def _checked(self, gradients: Any) -> Iterator[Tensor | None]:
+        """What the pullback returned for each Tensor among the arguments."""
+        count = len(self.args)
+        if not isinstance(gradients, tuple | list) or not self.given <= len(gradients) <= count:
+            got = len(gradients) if isinstance(gradients, tuple | list) else describe(gradients)
+            raise TapeError(
+                f"The pullback of {self.name} must return a tuple with a gradient or None for each "
+                f"of its {count} positional arguments, such as `(dx,)` for one, but returned {got}."
+            )
+        for position, arg in enumerate(self.args):
+            what = f"The gradient that the pullback of {self.name} gave for argument {position}"
+            if position >= len(gradients) and not _is_plain(arg):
+                raise TapeError(f"{what} is missing. Return None if it has none.")
+            gradient = gradients[position] if position < len(gradients) else None
+            if _is_plain(arg):
+                continue
+            for x, g in zip(nest.leaves(arg), nest.matching(arg, gradient, what), strict=True):
+                if isinstance(x, Tensor):
+                    if g is not None and x.dtype.kind != "c" and np.iscomplexobj(g):
+                        g = np.real(g)  # noqa: PLW2901 (a real input of a complex function)
+                    yield g if g is None else gradient_like(x, g, what)
+
+
+def _is_plain(arg: Any) -> bool:
+    return not any(isinstance(leaf, Tensor) for leaf in nest.leaves(arg))
+
+
+def _private(leaf: Any) -> Any:
+    """An argument as the body gets it: untracked, and safe from the caller's later writes."""
+    if isinstance(leaf, Tensor):
+        return _read_only(wrap(storage.stable(leaf)))
+    return leaf.copy("K") if type(leaf) is np.ndarray and recording.frame().recorders else leaf
+
+
+def _as_user_gradient(g: Any, y: Tensor) -> Tensor:
+    """A fresh Tensor, which the pullback may write to. See Note [Complex cotangents]."""
+    if g is None:
+        return np.zeros_like(y)  # type: ignore[return-value]
+    return np.conjugate(g if isinstance(g, Tensor) else wrap(g))  # type: ignore[no-any-return]
+
+
+def _holds_plain_numbers(pullback: Function) -> bool:
+    """Whether a pullback may be keeping floats that its body computed outside the tape."""
+    if not inspect.isfunction(pullback):
+        return True
+    held = [cell.cell_contents for cell in pullback.__closure__ or ()]
+    leaves = nest.leaves([held, pullback.__defaults__, pullback.__kwdefaults__])
+    return not all(isinstance(x, int | str) or _is_tracked_tensor(x) for x in leaves)
+
+
+def _is_tracked_tensor(x: Any) -> bool:
+    return isinstance(x, Tensor) and recording.is_tracked(x)
+
+
+def _undifferentiable(name: str, gradients: list[Any], inputs: list[Any]) -> list[Any]:
+    """The same gradients, as the results of an op that raises if it is ever differentiated."""
+
+    def refuse(g: Any) -> None:
+        raise NoGradientError(
+            f"The pullback of {name} cannot be differentiated, as higher derivatives and forward "
+            "mode need, because it uses values that left the tape as plain arrays or numbers. "
+            "Compute them inside the pullback, from dy and the arguments, with NumPy calls."
+        )
+
+    op = Op(f"{name}_pullback", Kind.GENERAL, refuse, (), "inputs")
+    op.joint = op.read_rule(refuse)
+    marked = [g if g is None else wrap(storage.stable(g)) for g in gradients]
+    if outputs := [g for g in marked if g is not None]:
+        offer(op, inputs, {}, outputs)
+    return marked

@@ -1,0 +1,251 @@
+"""`Tape`: the public face of `GradientTape`, which checks what it is asked."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from types import TracebackType
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from tape._values import as_source, gradient_like, zeros_like
+from tape._variable import Variable
+from tape.core import nest, recording, storage
+from tape.core.backward import backward
+from tape.core.gradient_tape import GradientTape, saved_arrays
+from tape.core.tensor import Tensor, current, is_inexact, next_id
+from tape.core.writes import rebase_on
+from tape.errors import (
+    GradientLostError,
+    NotWatchedError,
+    TapeConsumedError,
+    TapeError,
+    describe,
+)
+
+
+class _Recorder(GradientTape):
+    """Adds what a Tape must remember of Variables, and of when it was recording."""
+
+    def __init__(self, persistent: bool, watch_variables: bool) -> None:
+        super().__init__(sees_own_backward=persistent)
+        self.watch_variables = watch_variables
+        self.variables: dict[int, Variable] = {}
+        self.consumed = False
+        self._times, self._states = [0], ["closed"]  # from this id on, it was in this state
+
+    def wants(self, variable: Tensor) -> bool:
+        return self.watch_variables and variable.trainable and not self.consumed
+
+    def sight(self, variable: Tensor) -> None:
+        assert isinstance(variable, Variable)
+        self.variables[variable._id] = variable
+        self.watch_afresh(variable)
+
+    def watch_afresh(self, x: Tensor) -> None:
+        """Watch `x` so that the views which it already has will follow it."""
+        if self.tag not in x._tags:
+            self.watch(x)
+            if isinstance(x._storage, storage.Storage):
+                x._storage.version += 1
+
+    def switched(self) -> None:
+        self._times.append(next_id())
+        self._states.append("closed" if not self.is_open else "paused" if self.pauses else "open")
+
+    def state_at(self, value_id: int) -> str:
+        return self._states[bisect(self._times, value_id) - 1]
+
+
+class Tape:
+    """Records the NumPy calls made in its `with` block, to give their gradient afterwards.
+
+    Args:
+        persistent: Keep what was saved, so that `gradient` can be called again.
+        watch_variables: Watch each trainable Variable as soon as it is read.
+    """
+
+    def __init__(self, persistent: bool = False, watch_variables: bool = True) -> None:
+        self._persistent = persistent
+        self._recorder = _Recorder(persistent, watch_variables)
+
+    def __enter__(self) -> Self:
+        if self._recorder.is_open:
+            raise TapeError("This Tape is already open. To nest, make another: `with Tape() as u:`")
+        self._check_usable("opened")
+        recording.begin(self._recorder)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        recording.end(self._recorder)
+        # `plain[i] = x` fails with NumPy's "setting an array element with a sequence", over ours.
+        if type(error) is ValueError and isinstance(error.__cause__, GradientLostError):
+            raise error.__cause__.with_traceback(traceback) from None
+
+    def watch(self, values: Any) -> Any:
+        """Make sources of arrays, numbers, Tensors or a nest of them, and return them as Tensors.
+
+        Arrays are copied, so go on with what this returns. A Tensor is returned as itself.
+        """
+        self._check_usable("asked to watch")
+        return nest.map_leaves(self._watch, values)
+
+    def _watch(self, value: Any) -> Tensor:
+        x = value if isinstance(value, Tensor) else as_source(value, "Tape.watch")
+        recorder = self._recorder
+        if not is_inexact(x.dtype):
+            return x  # a nest may hold counters; asking for their gradient is what raises
+        if isinstance(x, Variable):
+            recorder.sight(x)
+            return x
+        watched = getattr(x, "_watched_as", {})
+        if recorder.tag in watched:
+            return x
+        current(x)
+        recorder.watch_afresh(x)
+        x._watched_as = {t: i for t, i in watched.items() if t.recorder()} | {recorder.tag: x._id}
+        if isinstance(x._storage, storage.View):
+            rebase_on(x, recorder)
+        return x
+
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected: Literal["zero", "none"] = "zero",
+    ) -> Any:
+        """The gradient of `target` with respect to each of `sources`, as Tensors in the same nest.
+
+        Args:
+            target: A value or a nest of values. All their elements are summed.
+            sources: Tensors that this tape tracks: watched ones, or results of recorded ops.
+            output_gradients: Weights for that sum, in the same nest and shapes as `target`.
+            unconnected: What a source gets if the target does not depend on it.
+        """
+        self._check_usable("asked for a gradient")
+        if unconnected not in ("zero", "none"):
+            raise TapeError(f'unconnected must be "zero" or "none", not {unconnected!r}.')
+        wanted = nest.leaves(sources)
+        ids = self._source_ids(wanted)
+        seeds = self._seeds(target, output_gradients)
+        try:
+            gradients = backward(self._recorder, seeds, ids, consume=not self._persistent)
+        finally:
+            if not self._persistent:
+                self._recorder.clear()
+                self._recorder.consumed = True
+        if unconnected == "zero":
+            gradients = [zeros_like(x) if g is None else g for x, g in zip(wanted, gradients)]
+        return nest.rebuild(sources, gradients)
+
+    def _source_ids(self, sources: Sequence[Any]) -> list[int]:
+        recorder, ids = self._recorder, []
+        for x in sources:
+            if hasattr(x, "dtype") and not is_inexact(x.dtype):
+                raise NotWatchedError(
+                    f"A source ({describe(x)}) has no gradient, since its dtype is not a float or "
+                    "complex one. Convert it first: x.astype(float)."
+                )
+            if not isinstance(x, Tensor):
+                raise NotWatchedError(
+                    f"A source ({describe(x)}) is not a Tensor, so the tape never tracked it. "
+                    "Use what `watch` returns: x = t.watch(x)."
+                )
+            if isinstance(x, Variable) and recorder.wants(x):
+                recorder.sight(x)  # it would have been watched, had the target read it
+            value_id = getattr(x, "_watched_as", {}).get(recorder.tag)
+            if value_id is None:
+                self._catch_up(x)
+                if recorder.tag not in x._tags:
+                    raise NotWatchedError(
+                        f"This tape never tracked a source ({describe(x)}). Call t.watch(x) inside "
+                        "the `with` block, before x is used."
+                    )
+            ids.append(value_id or x._id)
+        return ids
+
+    def _seeds(self, target: Any, output_gradients: Any) -> list[tuple[Tensor, Any]]:
+        targets = nest.leaves(target)
+        seeds = []
+        for y, dy in zip(targets, nest.matching(target, output_gradients, "output_gradients")):
+            if not isinstance(y, Tensor):
+                y = as_source(y, "Tape.gradient's target")  # noqa: PLW2901 (a constant)
+            else:
+                self._check_target(y)
+            if dy is None and y.dtype.kind == "c":
+                raise TapeError(
+                    f"The target ({describe(y)}) is complex, so it has no single gradient. "
+                    "Differentiate np.real or np.abs of it, or pass output_gradients."
+                )
+            seeds.append((y, dy if dy is None else gradient_like(y, dy, "An output gradient")))
+        return seeds
+
+    def _check_target(self, y: Tensor) -> None:
+        recorder = self._recorder
+        if self._catch_up(y) or isinstance(y, Variable):
+            return
+        if recorder.tag in y._tags:
+            recorded = y._id in recorder.leaves or recorder.state_at(y._id) != "closed"
+        else:
+            recorded = recorder.state_at(y._id) == "open"
+        if not recorded:
+            raise NotWatchedError(
+                f"The target ({describe(y)}) was computed or written while this tape was not "
+                "recording. Compute all of it inside the `with` block, and outside any pause."
+            )
+
+    def _catch_up(self, x: Tensor) -> bool:
+        """Record what a stale view now shows, even if the block has ended. True if it was stale."""
+        view = x._storage
+        if isinstance(x, Variable) and self._recorder.wants(x):
+            self._recorder.sight(x)
+        if not isinstance(view, storage.View) or not view.is_stale():
+            return False
+        self._check_target(view.base)
+        with recording.inside(recording.including(self._recorder)):
+            current(x)
+        return True
+
+    def _check_usable(self, action: str) -> None:
+        if self._recorder.consumed:
+            raise TapeConsumedError(
+                f"This Tape was {action} after it gave its gradient and freed what it had saved. "
+                "Make it with Tape(persistent=True), or call reset() and record again."
+            )
+
+    def stop_recording(self) -> AbstractContextManager[None]:
+        """A block that this tape does not record. Other tapes still do."""
+        if not self._recorder.is_open:
+            raise TapeError("stop_recording() needs an open Tape. Call it inside the `with` block.")
+        return recording.paused(self._recorder)
+
+    def reset(self) -> None:
+        """Forget everything that was watched or recorded."""
+        recorder = self._recorder
+        recorder.clear()
+        recorder.variables.clear()
+        recorder.consumed = False
+
+    def watched_variables(self) -> tuple[Variable, ...]:
+        """The Variables that this tape has watched, in order of creation."""
+        variables = self._recorder.variables
+        return tuple(variables[value_id] for value_id in sorted(variables))
+
+    @property
+    def num_ops(self) -> int:
+        """How many recorded ops can still affect a gradient."""
+        return len(self._recorder.entries())
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the values that are now held for backward."""
+        held = {id(a): a for entry in self._recorder.entries() for a in saved_arrays(entry)}
+        return sum(int(np.prod(a.shape)) * a.itemsize for a in held.values())

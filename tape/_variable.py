@@ -1,0 +1,106 @@
+"""`Variable`: a Tensor that tapes watch on sight, and that keeps its identity when written."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from tape.core import recording
+from tape.core.storage import Storage, stable
+from tape.core.tensor import Tensor, current, is_inexact, leave, next_id
+from tape.errors import GradientLostError, TapeError, describe
+from tape.ops.arrays import asarray
+
+
+class _VariableStorage(Storage):
+    __slots__ = ()
+
+    keeps_identity = True
+
+    def sync(self, x: Tensor) -> None:
+        frame = recording.frame()
+        for recorder in frame.recorders:
+            if recorder.tag not in x._tags and recorder.wants(x):
+                recorder.sight(x)
+        if frame.sealed and any(recorder.wants(x) for recorder in frame.sealed):
+            recording.refuse_closure(x)
+
+    def check_write(self, x: Tensor, value: Any) -> None:
+        _refuse_tracked(value, "written to")
+
+
+def _refuse_tracked(value: Any, how: str) -> None:
+    if isinstance(value, Tensor):
+        current(value)
+        recording.check_unrecorded(value)
+        if recording.is_tracked(value):
+            raise GradientLostError(
+                f"A tracked Tensor ({describe(value)}) was {how} a Variable, which cannot carry "
+                "its gradient. Do it after the tape's block or under tape.no_recording(), or pass "
+                "tape.stop_gradient(value)."
+            )
+
+
+class Variable(Tensor):
+    """A model's parameter. A Tape watches it when it is read, and sums the gradient over all reads.
+
+    Args:
+        value: The first value, which is copied. Python ints are taken as floats if trainable.
+        trainable: If false, a Tape tracks it only when told to `watch` it.
+        name: For error messages.
+    """
+
+    __slots__ = ("name", "trainable")
+
+    name: str | None
+    trainable: bool
+
+    def __new__(cls, value: Any, trainable: bool = True, name: str | None = None) -> Self:
+        array = asarray(value)
+        _refuse_tracked(array, "made")
+        data = np.array(stable(array) if isinstance(array, Tensor) else array)
+        if data.dtype.kind not in "biufc":
+            raise TapeError(f"A Variable holds numbers, not {describe(data)}.")
+        if trainable and data.dtype.kind == "i" and not hasattr(value, "dtype"):
+            data = data.astype(float)
+        self = object.__new__(cls)
+        self._data, self._id, self._tags, self._storage = data, next_id(), (), _VariableStorage()
+        self.trainable, self.name = trainable and is_inexact(data.dtype), name
+        return self
+
+    def assign(self, value: Any) -> Self:
+        """Replace the value by one of the same shape and dtype."""
+        self[...] = self._checked(value, "assign")
+        return self
+
+    def assign_add(self, delta: Any) -> Self:
+        """Add a value of the same shape and dtype."""
+        return self.__iadd__(self._checked(delta, "assign_add"))  # type: ignore[no-any-return]
+
+    def assign_sub(self, delta: Any) -> Self:
+        """Subtract a value of the same shape and dtype."""
+        return self.__isub__(self._checked(delta, "assign_sub"))  # type: ignore[no-any-return]
+
+    def _checked(self, value: Any, method: str) -> Any:
+        array = asarray(value)
+        kinds = "buifc"
+        if not hasattr(value, "dtype") and not isinstance(array, Tensor):
+            # Python's numbers have no precision of their own, so they take the Variable's.
+            kind = array.dtype.kind.replace("i", "u")
+            if 0 <= kinds.find(kind) <= kinds.find(self.dtype.kind):
+                array = np.array(value, self.dtype)
+        if array.shape != self.shape or array.dtype != self.dtype:
+            name = "" if self.name is None else f" {self.name!r}"
+            raise TapeError(
+                f"{method}: the Variable{name} is {describe(self)}, but the value is "
+                f"{describe(array)}. Convert the value with astype or broadcast_to."
+            )
+        return array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = leave(self, "pickled", "Pickle it after the tape's block.")
+        return type(self), (value, self.trainable, self.name)
+
+    def __copy__(self) -> Self:
+        return type(self)(self.numpy(), self.trainable, self.name)

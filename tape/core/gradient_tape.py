@@ -1,0 +1,228 @@
+"""`GradientTape`: what was recorded, and when it may be forgotten."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tape.backends import LARGE, DType, Shape
+from tape.core import recording
+from tape.core.op import Op, Part, Rule
+from tape.core.saved import Journaled, Several, Traced, arrays_in, save
+from tape.core.tensor import Tensor
+
+# An edge and an entry are made for every op, and a plain tuple is several times cheaper to make
+# than anything with named fields.
+
+Edge: TypeAlias = tuple[int, Shape, DType, Callable[..., Any], tuple[Any, ...]]
+"""The way to one tracked input: its id, shape and dtype, the rule, and the rule's arguments."""
+
+Entry: TypeAlias = tuple[Op, Sequence[Edge], Mapping[str, Any], "Detail | None"]
+"""One call: the op, its edges and its attributes, and a Detail unless the rules can simply run."""
+
+
+@dataclass(slots=True)
+class Detail:
+    """What backward must know of a call that is large, joint, or saved more than plain arrays."""
+
+    large: bool
+    joint: Callable[..., Any] | None = None
+    """Returns the gradients of all inputs. Each edge's rule then only picks its own."""
+    saved: tuple[Any, ...] = ()
+    sources: Sequence[int | None] = ()
+    """The id of each input, where it is tracked."""
+    outputs: Sequence[int] = ()
+    """The ids of the outputs, if there are several."""
+
+
+_SMALL, _LARGE = Detail(large=False), Detail(large=True)
+_WRAPPED = (Traced, Journaled, Several)
+
+
+class GradientTape(recording.Recorder):
+    """A graph of ids. It never holds a Tensor, so it learns when the program drops one.
+
+    The usage count of an id is the number of living Tensors with that id plus the number of edges
+    that read it. At zero no gradient can reach the id any more, and its producer is forgotten.
+    """
+
+    def __init__(self, sees_own_backward: bool = False) -> None:
+        super().__init__()
+        self.sees_own_backward = sees_own_backward
+        self.takes_shortcuts = not sees_own_backward  # shortcuts save no identities
+        self._lock = threading.Lock()
+        self._readers = 0
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget everything. No existing Tensor is tracked afterwards."""
+        self.tag.retire()
+        self.tag = recording.Tag(self)
+        self.tags = (self.tag,)
+        self.usage: dict[int, int] = {}
+        self.producers: dict[int, Entry] = {}
+        self.leaves: set[int] = set()
+
+    def watch(self, x: Tensor) -> None:
+        if self.tag not in x._tags:
+            recording.add_tag(x, self.tag)
+            if not self.retain(x._id):
+                self.usage[x._id] = 1
+                self.leaves.add(x._id)
+
+    def retain(self, value_id: int) -> bool:
+        if value_id not in self.usage:
+            return False
+        self.usage[value_id] += 1
+        return True
+
+    def record(
+        self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: Sequence[Tensor]
+    ) -> None:
+        if self.tag.dead:
+            self.prune()
+        tag, usage, rules = self.tag, self.usage, op.rules
+        call = _Call(self, inputs, attrs, outputs)
+        edges: list[Edge] = []
+        largest = outputs[0]._data.size
+        for position, x in enumerate(inputs):
+            if isinstance(x, Tensor):
+                data = x._data
+                if data.size > largest:
+                    largest = data.size
+                if tag not in x._tags:
+                    continue
+                if op.joint is not None:
+                    edges.append((x._id, data.shape, data.dtype, itemgetter(position), ()))
+                elif rule := rules[position if position < len(rules) else -1]:
+                    saved = call.arguments(rule, position) if rule.parts else ()
+                    edges.append((x._id, data.shape, data.dtype, rule.function, saved))
+            elif type(x) is np.ndarray and x.size > largest:
+                largest = x.size
+        detail = _LARGE if largest >= LARGE else _SMALL if call.wrapped else None
+        if op.joint is not None:
+            detail = Detail(
+                largest >= LARGE,
+                op.joint.function,
+                call.arguments(op.joint, 0),
+                [x._id if isinstance(x, Tensor) and tag in x._tags else None for x in inputs],
+                [output._id for output in outputs] if len(outputs) > 1 else (),
+            )
+        for edge in edges:
+            usage[edge[0]] += 1
+        entry = op, edges, attrs, detail
+        for output in outputs:
+            usage[output._id] = int(tag in output._tags)
+            self.producers[output._id] = entry
+
+    def prune(self) -> None:
+        """Take in the deaths that Tensors have reported, unless a backward pass is under way."""
+        if self._lock.acquire(blocking=False):
+            try:
+                if not self._readers:
+                    self.delete_trace(self.tag.dead)
+            finally:
+                self._lock.release()
+
+    def delete_trace(self, work: list[int]) -> None:
+        """Drop one count of each id in `work`, and forget whatever that leaves unreachable."""
+        usage, producers = self.usage, self.producers
+        while work:
+            value_id = work.pop()
+            count = usage.get(value_id)
+            if count is None:
+                continue
+            usage[value_id] = count - 1
+            if count > 1:
+                continue
+            if value_id not in producers:
+                del usage[value_id]
+                self.leaves.discard(value_id)
+                continue
+            _, edges, _, detail = producers[value_id]
+            outputs = (detail and detail.outputs) or (value_id,)
+            if not any(map(usage.get, outputs)):
+                for output in outputs:
+                    del usage[output], producers[output]
+                work.extend([edge[0] for edge in edges])
+
+    @contextmanager
+    def held_still(self) -> Iterator[None]:
+        """Prune, and then put off all pruning until the block ends."""
+        self.prune()
+        with self._lock:
+            self._readers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._readers -= 1
+
+    def entries(self) -> list[Entry]:
+        """The ops that can still matter, in order."""
+        self.prune()
+        return list({id(entry): entry for entry in list(self.producers.values())}.values())
+
+
+def saved_arrays(entry: Entry) -> Iterator[Any]:
+    _, edges, _, detail = entry
+    for saved in [edge[4] for edge in edges] + [detail.saved if detail else ()]:
+        for value in saved:
+            yield from arrays_in(value)
+
+
+class _Call:
+    """Hands each rule of one call the arguments that it names, saving every value just once."""
+
+    __slots__ = ("attrs", "inputs", "kept", "outputs", "tape", "wrapped")
+
+    def __init__(
+        self,
+        tape: GradientTape,
+        inputs: Sequence[Any],
+        attrs: Mapping[str, Any],
+        outputs: Sequence[Tensor],
+    ) -> None:
+        self.tape, self.inputs, self.attrs, self.outputs = tape, inputs, attrs, outputs
+        self.kept: dict[int, Any] = {}
+        self.wrapped = False
+
+    def arguments(self, rule: Rule, position: int) -> tuple[Any, ...]:
+        values: list[Any] = []
+        for part, which in rule.parts:
+            if part is Part.ATTR:
+                value = self.attrs[which]
+            elif part is Part.INPUT:
+                value = self._keep(self.inputs[which])
+            elif part is Part.SHAPE:
+                value = getattr(self.inputs[which], "shape", ())
+            elif part is Part.POSITION:
+                value = position
+            elif part is Part.OUT:
+                outputs = self.outputs
+                value = self._keep(outputs[0]) if len(outputs) == 1 else self._keep_all(outputs)
+            elif part is Part.REST:
+                value = self._keep_all(self.inputs[which:])
+            elif part is Part.DTYPE:
+                x = self.inputs[which]
+                value = x.dtype if hasattr(x, "dtype") else np.result_type(x)
+            else:
+                value = Part.NEEDS  # known only when the gradient is asked for
+            values.append(value)
+        return tuple(values)
+
+    def _keep(self, x: Any) -> Any:
+        if id(x) not in self.kept:
+            value = self.kept[id(x)] = save(x, self.tape, recording.frame().solo is not self.tape)
+            self.wrapped |= type(value) in _WRAPPED
+        return self.kept[id(x)]
+
+    def _keep_all(self, values: Sequence[Any]) -> Several:
+        self.wrapped = True
+        return Several([self._keep(x) for x in values])

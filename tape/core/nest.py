@@ -1,0 +1,88 @@
+"""Nests: tuples, lists, dicts, named tuples and dataclasses of values. None is an empty one."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from tape.errors import TapeError
+
+_DEEPEST = 100
+
+
+def _children(nest: Any) -> dict[Any, Any] | None:
+    """The parts of a container by key, or None for a leaf."""
+    if isinstance(nest, tuple | list):
+        return dict(enumerate(nest))
+    if isinstance(nest, dict):
+        return nest
+    if hasattr(type(nest), "__dataclass_fields__"):
+        return {field.name: getattr(nest, field.name) for field in dataclasses.fields(nest)}
+    return {} if nest is None else None
+
+
+def _with_children(nest: Any, children: dict[Any, Any]) -> Any:
+    if nest is None:
+        return None
+    if isinstance(nest, tuple | list):
+        return getattr(nest, "_make", type(nest))(children.values())
+    new = copy.copy(nest)  # a constructor may check or derive fields, which a gradient must escape
+    for key, child in children.items():
+        if isinstance(nest, dict):
+            new[key] = child
+        else:
+            object.__setattr__(new, key, child)
+    return new
+
+
+def _descend(path: tuple[int, ...], nest: Any) -> tuple[int, ...]:
+    if id(nest) in path:
+        raise TapeError(f"A {type(nest).__name__} contains itself. A nest must be a tree.")
+    if len(path) >= _DEEPEST:
+        raise TapeError(f"A nest is more than {_DEEPEST} levels deep. Flatten it into a list.")
+    return (*path, id(nest))
+
+
+def map_leaves(function: Callable[[Any], Any], nest: Any, _path: tuple[int, ...] = ()) -> Any:
+    """A nest of the same structure, with `function` applied to each leaf."""
+    children = _children(nest)
+    if children is None:
+        return function(nest)
+    path = _descend(_path, nest)
+    return _with_children(nest, {k: map_leaves(function, v, path) for k, v in children.items()})
+
+
+def leaves(nest: Any, _path: tuple[int, ...] = ()) -> list[Any]:
+    children = _children(nest)
+    if children is None:
+        return [nest]
+    path = _descend(_path, nest)
+    return [leaf for child in children.values() for leaf in leaves(child, path)]
+
+
+def rebuild(like: Any, values: Iterable[Any]) -> Any:
+    """The structure of `like`, with `values` for its leaves."""
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), like)
+
+
+def matching(like: Any, nest: Any, what: str) -> Iterator[Any]:
+    """The part of `nest` that stands at each leaf of `like`. None stands for all below it."""
+    wanted = _children(like)
+    if wanted is None:
+        yield nest
+        return
+    given = dict.fromkeys(wanted) if nest is None else _children(nest)
+    if given is None or given.keys() != wanted.keys():
+        raise TapeError(f"{what} must be {_outline(like)}, and is {_outline(nest)}.")
+    for key, child in wanted.items():
+        yield from matching(child, given[key], what)
+
+
+def _outline(nest: Any) -> str:
+    children = _children(nest)
+    if children is None or nest is None:
+        return "None" if nest is None else f"a single {type(nest).__name__}"
+    if isinstance(nest, tuple | list):
+        return f"a sequence of {len(children)}"
+    return f"a {type(nest).__name__} with the keys {list(children)}"

@@ -1,0 +1,125 @@
+"""What an op is, and how its derivative rules are attached to it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NoReturn
+
+from tape.backends import Array, Kernel
+from tape.errors import NoGradientError
+
+# Note [Complex cotangents]
+# Users get dL/dRe + i dL/dIm. Rules pass its conjugate, dL/dRe - i dL/dIm, because then the rule
+# of a holomorphic op is `g * f'(x)` and that of a linear op is its plain transpose, exactly as for
+# real numbers. The conjugate is taken where gradients enter and leave a backward pass.
+
+
+class Kind(Enum):
+    """The structure of an op, from which all but its rules follows."""
+
+    ELEMENTWISE = auto()
+    """Broadcasts its inputs. Each rule scales `g`, element by element."""
+    REDUCTION = auto()
+    """Its output broadcasts against its input. The rule scales `g` by each element's weight."""
+    LINEAR = auto()
+    """Moves, copies or adds up elements. The rule is its transpose, and works on masks too."""
+    MULTILINEAR = auto()
+    """Linear in each input, with weights of any sign. Each rule is a transpose."""
+    WRITE = auto()
+    """Changes its first input in place. Its rule takes over the gradient's buffer."""
+    GENERAL = auto()
+    """Anything else that has a derivative."""
+    CONSTANT = auto()
+    """Has no derivative but zero, so its results are never tracked."""
+
+
+class Part(Enum):
+    """What a rule's parameter stands for."""
+
+    INPUT = auto()  # an input's name: its value, which is saved
+    REST = auto()  # the name of the op's `*inputs`: their values, which are saved
+    OUT = auto()  # `out`: the output, or a tuple of outputs, which is saved
+    ATTR = auto()  # an attribute's name
+    SHAPE = auto()  # an input's name plus `_shape`
+    DTYPE = auto()  # an input's name plus `_dtype`
+    POSITION = auto()  # `position`: which input the rule is being asked about
+    NEEDS = auto()  # `needs`: for a joint rule, whether each input's gradient is wanted
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """A function from the output's gradient, and whatever else it names, to an input's."""
+
+    function: Callable[..., Any]
+    parts: tuple[tuple[Part, Any], ...]
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """A primitive: the description that kernels, rules and recorders share."""
+
+    name: str
+    kind: Kind
+    reference: Kernel
+    """The op in NumPy. Unless it is a view or a write, it returns new memory."""
+    inputs: tuple[str, ...]
+    rest: str | None = None
+    """The name of any further inputs."""
+    attrs: tuple[str, ...] = ()
+    """Keyword arguments that are not arrays. Their values must be immutable."""
+    view: bool = False
+    """Whether the result may be a view of the first input."""
+    rules: list[Rule | None] = field(init=False)
+    """One for each input and one for the rest. None stands for a derivative of zero."""
+    joint: Rule | None = None
+    """In place of `rules`: one that returns a tuple, for ops whose gradients share their work."""
+
+    def __post_init__(self) -> None:
+        constant = self.kind is Kind.CONSTANT
+        self.rules = [None if constant else self._missing(name) for name in self.parameters]
+
+    @classmethod
+    def from_function(cls, function: Kernel, kind: Kind, view: bool) -> Op:
+        """Positional parameters are the inputs, and keyword-only ones the attributes."""
+        spec = inspect.getfullargspec(function)
+        name = function.__name__.rstrip("_")
+        return cls(
+            name, kind, function, tuple(spec.args), spec.varargs, tuple(spec.kwonlyargs), view
+        )
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return self.inputs if self.rest is None else (*self.inputs, self.rest)
+
+    def read_rule(self, function: Callable[..., Any]) -> Rule:
+        """Work out from its parameters' names what `function` needs."""
+        known: dict[str, tuple[Part, Any]] = {
+            "out": (Part.OUT, None),
+            "position": (Part.POSITION, None),
+            "needs": (Part.NEEDS, None),
+            **{name: (Part.ATTR, name) for name in self.attrs},
+        }
+        for position, name in enumerate(self.inputs):
+            known[name] = Part.INPUT, position
+            known[f"{name}_shape"] = Part.SHAPE, position
+            known[f"{name}_dtype"] = Part.DTYPE, position
+        if self.rest is not None:
+            known[self.rest] = Part.REST, len(self.inputs)
+        names: Sequence[str] = function.__code__.co_varnames[1 : function.__code__.co_argcount]
+        if unknown := [name for name in names if name not in known]:
+            raise TypeError(f"A rule of {self.name} names {unknown}. It may name {sorted(known)}.")
+        return Rule(function, tuple(known[name] for name in names))
+
+    def _missing(self, name: str) -> Rule:
+        op_name = self.name
+
+        def refuse(g: Array) -> NoReturn:
+            raise NoGradientError(
+                f"{op_name} has no derivative rule for its argument {name!r}. Wrap that argument "
+                "in tape.stop_gradient, or supply a rule with tape.custom_gradient."
+            )
+
+        return Rule(refuse, ())

@@ -1,0 +1,184 @@
+"""Who is recording, here and now. Each thread and each asyncio task has its own answer."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from tape.errors import GradientLostError, describe
+
+if TYPE_CHECKING:
+    from tape.core.op import Op
+    from tape.core.tensor import Tensor
+
+
+class Tag:
+    """What a Tensor knows of a recorder: enough to report its own death, not to keep it alive."""
+
+    __slots__ = ("dead", "recorder")
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.dead: list[int] = []
+        self.recorder: Callable[[], Recorder | None] = weakref.ref(recorder)
+
+    def retire(self) -> None:
+        self.recorder = lambda: None
+
+
+class Recorder:
+    """Something that is shown each op on the values that it tracks."""
+
+    takes_shortcuts = False
+    """Whether it is a GradientTape that `shortcuts` may write to when it records alone."""
+
+    def __init__(self) -> None:
+        self.tag = Tag(self)
+        self.is_open = False
+        self.pauses = 0
+
+    def record(
+        self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: Sequence[Tensor]
+    ) -> None:
+        """Take note of an op that has just run. Its outputs already carry this recorder's tag."""
+        raise NotImplementedError
+
+    def retain(self, value_id: int) -> bool:
+        """Count one more Tensor for a value. False if the value has been forgotten."""
+        raise NotImplementedError
+
+    def wants(self, variable: Tensor) -> bool:
+        """Whether it watches this Variable on sight."""
+        return False
+
+    def sight(self, variable: Tensor) -> None:
+        """Watch a Variable that it `wants`."""
+
+    def switched(self) -> None:
+        """Called after it was opened, closed, paused or resumed."""
+
+
+@dataclass(slots=True)
+class Frame:
+    """The state of recording in one stretch of one thread."""
+
+    recorders: tuple[Recorder, ...] = ()
+    """Those that are open and unpaused, outermost first."""
+    quiet: bool = False
+    """Recording was turned off on purpose, so a tracked value may be used as a constant."""
+    sealed: tuple[Recorder, ...] = ()
+    """Recorders outside the custom rule that is running. What they track is out of bounds."""
+    exits: list[int] | None = None
+    """If given, tracked values may leave, and their ids are noted here."""
+    solo: Any = field(init=False, default=None)
+    """The GradientTape that is recording alone, if there is one."""
+
+    def __post_init__(self) -> None:
+        if len(self.recorders) == 1 and self.recorders[0].takes_shortcuts and not self.sealed:
+            self.solo = self.recorders[0]
+
+
+_FRAME: ContextVar[Frame] = ContextVar("tape.frame", default=Frame())  # noqa: B039 (never changed)
+frame = _FRAME.get
+_TAGGING = threading.RLock()
+
+
+def begin(recorder: Recorder) -> None:
+    recorder.is_open = True
+    recorder.switched()
+    _FRAME.set(replace(frame(), recorders=(*frame().recorders, recorder)))
+
+
+def end(recorder: Recorder) -> None:
+    recorder.is_open = False
+    recorder.switched()
+    _FRAME.set(without(recorder))
+
+
+def without(recorder: Recorder) -> Frame:
+    now = frame()
+    return replace(now, recorders=tuple(r for r in now.recorders if r is not recorder))
+
+
+def including(recorder: Recorder) -> Frame:
+    now = frame()
+    return now if recorder in now.recorders else replace(now, recorders=(*now.recorders, recorder))
+
+
+@contextmanager
+def inside(new: Frame) -> Iterator[None]:
+    token = _FRAME.set(new)
+    try:
+        yield
+    finally:
+        _FRAME.reset(token)
+
+
+@contextmanager
+def paused(recorder: Recorder) -> Iterator[None]:
+    recorder.pauses += 1
+    recorder.switched()
+    try:
+        with inside(without(recorder)):
+            yield
+    finally:
+        recorder.pauses -= 1
+        recorder.switched()
+
+
+@contextmanager
+def no_recording() -> Iterator[None]:
+    """Pause every open tape. What is computed or written meanwhile is a constant."""
+    with ExitStack() as stack:
+        for recorder in frame().recorders:
+            stack.enter_context(paused(recorder))
+        stack.enter_context(inside(Frame(quiet=True)))
+        yield
+
+
+def add_tag(x: Tensor, tag: Tag) -> None:
+    """Tag `x`, which other threads may be tagging too, and shed the tags of finished recorders."""
+    with _TAGGING:
+        x._tags = (*(old for old in x._tags if old.recorder() is not None), tag)
+
+
+def is_tracked(x: Tensor) -> bool:
+    """Whether `x` depends on a source of a recorder that is open and unpaused here."""
+    return any(r.is_open and r.tag in x._tags for r in frame().recorders)
+
+
+def note_exit(x: Tensor) -> bool:
+    """Whether exits are being noted instead of refused. If so, note this one."""
+    exits = frame().exits
+    if exits is not None and is_tracked(x):
+        exits.append(x._id)
+    return exits is not None
+
+
+def check_unrecorded(x: Tensor) -> None:
+    """Refuse a use of `x` that a recorder which tracks it ought to see, and will not."""
+    now = frame()
+    if any(r.tag in x._tags for r in now.sealed):
+        refuse_closure(x)
+    if now.recorders or now.quiet:
+        return
+    for tag in x._tags:
+        recorder = tag.recorder()
+        if recorder is not None and recorder.is_open and not recorder.pauses:
+            raise GradientLostError(
+                f"A Tensor ({describe(x)}) that an open tape tracks was used in another thread or "
+                "task, where that tape cannot record. Do this work where the tape was opened, or "
+                "put it under tape.no_recording() if it needs no gradient."
+            )
+
+
+def refuse_closure(x: Tensor) -> None:
+    raise GradientLostError(
+        f"A custom_gradient function used a tracked value ({describe(x)}) that is not one of its "
+        "positional arguments, so its pullback cannot return a gradient for it. Pass the value as "
+        "a positional argument, or wrap it in tape.stop_gradient."
+    )

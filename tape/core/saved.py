@@ -1,0 +1,149 @@
+"""Values kept for backward: safe from later writes, and able to become Tensors again."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tape.backends import HOST, HOST_TYPES, LARGE, Array, backend_of
+from tape.core import recording
+from tape.core.journal import Journal
+from tape.core.storage import Storage, base_of
+from tape.core.tensor import Tensor, wrap
+from tape.errors import TapeError, describe
+
+_ALWAYS_COPY = 64
+_SNAPSHOTS: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
+
+
+class Several(tuple[Any, ...]):
+    """Saved values that a rule takes as one tuple."""
+
+    __slots__ = ()
+
+
+class Journaled:
+    """A value in a buffer that may since have been written in place."""
+
+    __slots__ = ("data", "journal", "time")
+
+    def __init__(self, data: Array, journal: Journal) -> None:
+        self.data, self.journal, self.time = data, journal, len(journal.notes)
+
+
+class Traced:
+    """A value with its identity, for recorders that may be shown the backward pass.
+
+    It holds no Tensor for the tape that saved it, or `exp` would keep its own output alive for
+    ever. It does hold one for the recorders outside, which must remember it as long as we do.
+    """
+
+    __slots__ = ("id", "pin", "tags", "value")
+
+    def __init__(self, value: Any, x: Tensor, owner: recording.Recorder) -> None:
+        recorders = recording.frame().recorders
+        outside = recorders[: recorders.index(owner)] if owner in recorders else ()
+        self.value, self.id = value, x._id
+        self.tags = [r.tag for r in recorders if r.tag in x._tags]
+        self.pin = wrap(None)
+        self.pin._id = x._id
+        self.pin._tags = tuple([r.tag for r in outside if r.tag in x._tags and r.retain(x._id)])
+
+    def revive(self) -> Tensor:
+        x = wrap(as_array(self.value, private=True))
+        x._id = self.id
+        for recorder in recording.frame().recorders:
+            if recorder.tag in self.tags:
+                if not recorder.retain(self.id):
+                    raise TapeError(
+                        f"A higher derivative needs a value ({describe(x)}) that the inner of two "
+                        "recorders has forgotten. Open the one that differentiates the gradient "
+                        "first, outside the tape that computes it."
+                    )
+                x._tags += (recorder.tag,)
+        return x
+
+
+def save(x: Any, owner: recording.Recorder, traced: bool) -> Any:
+    """What a tape keeps of an op's input or output."""
+    if not isinstance(x, Tensor):
+        return snapshot(x) if type(x) is np.ndarray else x
+    value = x._data if x._storage is None or not x._storage.exclusive else _guard(x)
+    return Traced(value, x, owner) if traced and x._tags else value
+
+
+def _guard(x: Tensor) -> Array | Journaled:
+    """Copy small parts of an exclusive buffer until they add up to its size; journal the rest."""
+    base, data = base_of(x), x._data
+    home = base._storage
+    assert isinstance(home, Storage)
+    if data.size <= _ALWAYS_COPY or max(4 * data.size, home.copied) <= base._data.size:
+        home.copied += data.size
+        return backend_of(data).copy(data)
+    journal = home.journal and home.journal()
+    if journal is None:
+        journal = Journal(base._data)
+        home.journal = weakref.ref(journal)
+    return Journaled(data, journal)
+
+
+def snapshot(array: Array) -> Array:
+    """A copy of a plain array, which its owner may change. One serves while they stay equal."""
+    if array.size < 256:
+        return array.copy()
+    if 0 in array.strides:
+        compact = array[tuple(slice(None if step else 1) for step in array.strides)]
+        return np.broadcast_to(compact.copy(), array.shape)
+    key = HOST.address(array), array.shape, array.strides, array.dtype
+    copy = _SNAPSHOTS.get(key)
+    if copy is None or not same_bits(array, copy):
+        copy = _SNAPSHOTS[key] = HOST.copy(array)
+    return copy
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    """Whether two arrays of one shape and dtype are identical, NaNs and signs of zero too."""
+    if a.size < LARGE or a.itemsize > 8:
+        return bool(a.tobytes() == b.tobytes())
+    return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
+
+
+def as_array(value: Any, private: bool = False) -> Any:
+    """A saved value as a rule takes it when nothing is recording."""
+    kind = type(value)
+    if kind is Traced:
+        return as_array(value.value, private)
+    if kind is Journaled:
+        if private or value.time != len(value.journal.notes):
+            return value.journal.recall(value.data, value.time)
+        return value.data
+    if kind is Several:
+        return Several([as_array(item, private) for item in value])
+    return value
+
+
+def as_tensor(value: Any) -> Any:
+    """A saved value as a rule takes it when its ops are to go through `TapeOperation`."""
+    kind = type(value)
+    if kind is Traced:
+        return value.revive()
+    if kind is Several:
+        return Several([as_tensor(item) for item in value])
+    value = as_array(value, private=bool(recording.frame().recorders))
+    return wrap(value) if type(value) is np.ndarray else value
+
+
+def arrays_in(value: Any) -> Iterator[Array]:
+    """The memory that a saved value holds."""
+    if type(value) in HOST_TYPES:
+        yield value
+    elif type(value) is Traced:
+        yield from arrays_in(value.value)
+    elif type(value) is Journaled:
+        yield value.journal.buffer
+    elif type(value) is Several:
+        for item in value:
+            yield from arrays_in(item)

@@ -1,0 +1,148 @@
+"""Memory that several Tensors see, and the guard that lets a write happen in place.
+
+Note [Copy on first write]
+A buffer starts out *shared*: tapes and other Tensors may hold it as it is, at no cost, because
+nobody writes to it. The first write moves the Tensor to a copy, which it holds *exclusively* and
+writes in place from then on. Only what is saved from an exclusive buffer needs care, and `saved`
+takes it. No plain array ever aliases a Tensor, so the move cannot be seen.
+
+Note [Views]
+A view is recorded like any other op, and has an id of its own. A write gives its base a new id,
+which leaves the view *stale*. At its next use it is derived from the base again, by one recorded
+op however long the chain of views that made it. `backward` keeps the cost of that at O(1).
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from tape.backends import Array, backend_of
+from tape.core.journal import Journal
+from tape.core.table import ops
+from tape.core.tensor import Tensor, exchange_identity
+from tape.core.window import Window, axis_order
+
+NO_KEY: Any = object()
+
+
+class Storage:
+    """The state of the memory of a base: a Tensor that is not a view."""
+
+    __slots__ = ("copied", "exclusive", "journal", "version")
+
+    keeps_identity = False
+    """Whether a write leaves the id as it is, which makes it an assignment to a Variable."""
+
+    def __init__(self, exclusive: bool = False) -> None:
+        self.version = 0  # views that were derived at another version are stale
+        self.renew(exclusive)
+
+    def renew(self, exclusive: bool) -> None:
+        """Start afresh with another buffer."""
+        self.version += 1
+        self.exclusive = exclusive
+        self.journal: weakref.ref[Journal] | None = None  # lives while a saved value needs it
+        self.copied = 0  # elements that were copied out to be saved
+
+    def sync(self, x: Tensor) -> None:
+        """Bring `x` up to date before it is read."""
+
+    def check_write(self, x: Tensor, value: Any) -> None:
+        """Raise if `value` may not be written to `x`."""
+
+    def prepare_write(self, x: Tensor, window: Window | None, key: Any) -> None:
+        """Make it safe to overwrite these elements of `x` in place."""
+        if self.exclusive:
+            journal = self.journal and self.journal()
+            if journal is None or journal.note(window, key):
+                return
+        x._data = backend_of(x._data).copy(x._data)
+        self.renew(exclusive=True)
+
+
+class View:
+    """What ties a view to its base."""
+
+    __slots__ = ("_origin", "_place", "base", "key", "storage", "version")
+
+    def __init__(self, base: Tensor, storage: Storage, key: Any) -> None:
+        self.base, self.storage, self.version = base, storage, storage.version
+        self.key = key  # if the view is simply `base[key]`; else NO_KEY
+        self._origin = base._data
+        self._place: tuple[Window, str | None] | None = None
+
+    @property
+    def exclusive(self) -> bool:
+        return self.storage.exclusive
+
+    def is_stale(self) -> bool:
+        return self.version != self.storage.version
+
+    def place(self, x: Tensor) -> tuple[Window, str | None]:
+        """Where `x` lies in its base. Found on demand: most views never need to know."""
+        if self._place is None:
+            self._place = Window.between(x._data, self._origin)
+        return self._place
+
+    def sync(self, x: Tensor) -> None:
+        base, storage = self.base, self.storage
+        storage.sync(base)
+        if self.version == storage.version:
+            return
+        if self.key is not NO_KEY:
+            fresh = ops.getitem(base, key=self.key)
+        else:
+            window, part = self.place(x)
+            fresh = ops.strided(base, window=window)
+            if part is not None:
+                fresh = getattr(ops, part)(fresh)
+        x._data, self._origin, self.version = fresh._data, base._data, storage.version
+        exchange_identity(x, fresh)
+
+
+def of(x: Tensor) -> Storage | View:
+    """The storage of `x`, made if this is its first view or write."""
+    if x._storage is None:
+        data = x._data
+        if not (data.flags.behaved and (data.flags.forc or _is_dense(data))) and data.shape:
+            x._data = backend_of(data).copy(data)  # windows count on a base without gaps
+        x._storage = Storage()
+    return x._storage
+
+
+def _is_dense(array: Array) -> bool:
+    return bool(array.transpose(axis_order(array)).flags.c_contiguous)
+
+
+def link(x: Tensor, parent: Tensor, key: Any) -> None:
+    """Make `x` a view of the base of `parent`, if it shares their memory."""
+    data, held = x._data, parent._data
+    if data.base is held or data is held or (data.base is not None and np.may_share_memory(data, held)):
+        above = of(parent)
+        if isinstance(above, View):
+            x._storage = View(above.base, above.storage, NO_KEY)
+        else:
+            x._storage = View(parent, above, key)
+
+
+def base_of(x: Tensor) -> Tensor:
+    return x._storage.base if isinstance(x._storage, View) else x
+
+
+def stable(x: Tensor) -> Array:
+    """The present value of `x`, in memory that no write will change."""
+    storage = x._storage
+    if storage is None:
+        return x._data
+    storage.sync(x)
+    return backend_of(x._data).copy(x._data) if storage.exclusive else x._data
+
+
+def claim(x: Tensor) -> Tensor:
+    """Declare that nothing else holds the new Tensor's memory, so its first write needs no copy."""
+    if x._data.shape and x._data.flags.forc:
+        x._storage = Storage(exclusive=True)
+    return x

@@ -1,0 +1,209 @@
+"""`Tensor`: an array, plus the identity under which recorders know its value."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+
+from tape.backends import Array, DType, Shape, backend_of
+from tape.core import recording
+from tape.errors import GradientLostError, TapeError, describe
+
+if TYPE_CHECKING:
+    from tape.core.storage import Storage, View
+
+next_id = itertools.count(1).__next__
+"""Ids only grow, so an op's inputs always have smaller ids than its outputs."""
+
+_KEEP_VALUE = "To keep just the value, use x.numpy()."
+
+
+class Tensor:
+    """An array that a tape can differentiate. Make one with `tape.tensor` or `Tape.watch`.
+
+    It has ndarray's attributes, methods and operators, and NumPy's functions accept it.
+    """
+
+    __slots__ = ("__weakref__", "_data", "_id", "_storage", "_tags", "_watched_as")
+    __array_priority__ = 1000.0
+
+    _data: Array  # the back end's array, or a NumPy scalar where NumPy would give one
+    _id: int  # names the present value; a write brings a new one
+    _tags: tuple[recording.Tag, ...]  # the recorders that know `_id`
+    _storage: Storage | View | None  # None until the first view or write
+    _watched_as: dict[recording.Tag, int]  # the id when each tape watched it; unset until then
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        raise TapeError("Tensor() cannot be called. Use tape.tensor(data).")
+
+    def __del__(self) -> None:
+        # A finalizer can run anywhere, even inside a backward pass, so it only leaves a note.
+        for tag in self._tags:
+            tag.dead.append(self._id)
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.dtype  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return self._data.ndim  # type: ignore[no-any-return]
+
+    @property
+    def size(self) -> int:
+        return self._data.size  # type: ignore[no-any-return]
+
+    @property
+    def device(self) -> str:
+        return backend_of(self._data).name
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    # Ways out that lose nothing, or that say so by name.
+
+    def numpy(self) -> Any:
+        """A copy of the value as a NumPy array. No gradient flows through it."""
+        value = peek(self)
+        recording.note_exit(self)
+        return np.array(value)
+
+    def __bool__(self) -> bool:
+        return bool(peek(self))
+
+    def __int__(self) -> int:
+        return int(peek(self))
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu":
+            raise TypeError(f"a Tensor of {self.dtype} cannot be interpreted as an integer")
+        return peek(self).__index__()  # type: ignore[no-any-return]
+
+    def __str__(self) -> str:
+        return str(peek(self))
+
+    def __format__(self, spec: str) -> str:
+        return format(peek(self), spec)
+
+    def __repr__(self) -> str:
+        head = f"{type(self).__name__}("
+        values = np.array2string(np.asarray(peek(self)), separator=", ", prefix=head)
+        tracked = ", tracked" if recording.is_tracked(self) else ""
+        return f"{head}{values}, dtype={self.dtype}, device={self.device!r}{tracked})"
+
+    # Ways out that would lose a gradient in silence.
+
+    def __float__(self) -> float:
+        return float(leave(self, *_AS_NUMBER))
+
+    def __complex__(self) -> complex:
+        return complex(leave(self, *_AS_NUMBER))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        value = leave(
+            self,
+            "converted to a plain NumPy array or stored into one",
+            "np.array, np.asarray and np.zeros carry gradients after `import tape.numpy as np`.",
+        )
+        if copy is False:
+            raise ValueError("A Tensor shares its memory with no plain array. Pass copy=None.")
+        return np.array(value, dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (leave(self, "pickled", "Pickle it after the tape's block."),)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        value = leave(self, "exported through DLPack", "Wrap the call in tape.custom_gradient.")
+        if options.get("copy") is False:
+            raise BufferError("A Tensor shares its memory with no other array. Pass copy=None.")
+        return np.array(value).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.asarray(self._data).__dlpack_device__()
+
+    def __hash__(self) -> int:
+        # A cache keyed on a tracked value would hand back results that belong to another graph.
+        if not isinstance(self._data, np.generic) or recording.is_tracked(self):
+            raise TypeError("unhashable: only a Tensor that is an untracked scalar has a hash")
+        return hash(self._data)
+
+    if TYPE_CHECKING:  # tape.ops installs the rest of ndarray's interface
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Tensor: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+        def __iter__(self) -> Iterator[Tensor]: ...
+        def __neg__(self) -> Tensor: ...
+        def __add__(self, other: Any) -> Tensor: ...
+
+        __pos__ = __abs__ = __invert__ = __neg__
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = __rmatmul__ = __add__
+        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __add__
+        __pow__ = __rpow__ = __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+
+
+_AS_NUMBER = (
+    "converted to a Python number or stored into a plain NumPy array",
+    "Call NumPy's functions in place of `math`'s, and create arrays that you write into with "
+    "tape.numpy (`import tape.numpy as np`) or np.zeros_like(x).",
+)
+
+
+def wrap(data: Array) -> Tensor:
+    """A new Tensor over `data`, to which nobody may write from now on."""
+    x = object.__new__(Tensor)
+    x._data, x._id, x._tags, x._storage = data, next_id(), (), None
+    return x
+
+
+def restore(data: Array) -> Tensor:
+    """What a pickle calls. Stored pickles name this function, so it must stay here."""
+    return wrap(data.copy("K"))
+
+
+def current(x: Tensor) -> Array:
+    """The data of `x`. A view catches up with writes to its base first, so always come by here."""
+    if x._storage is not None:
+        x._storage.sync(x)
+    return x._data
+
+
+def peek(x: Tensor) -> Array:
+    """The value of `x` on the host, to be read at once and never written."""
+    data = current(x)
+    return backend_of(data).to_host(data)
+
+
+def leave(x: Tensor, how: str, fix: str) -> Array:
+    """The value of `x` on its way to somewhere that no gradient can follow."""
+    value = peek(x)
+    if x._tags and not recording.note_exit(x):
+        recording.check_unrecorded(x)
+        if recording.is_tracked(x):
+            refuse_exit(x, how, fix)
+    return value
+
+
+def refuse_exit(x: Tensor, how: str, fix: str) -> NoReturn:
+    raise GradientLostError(
+        f"A tracked Tensor ({describe(x)}) was {how}, which cannot carry its gradient. "
+        f"{fix} {_KEEP_VALUE}"
+    )
+
+
+def exchange_identity(x: Tensor, other: Tensor) -> None:
+    """Give `x` the identity of the temporary `other`, whose death then reports the old one."""
+    x._id, other._id, x._tags, other._tags = other._id, x._id, other._tags, x._tags
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether values of this dtype can have a gradient."""
+    return dtype.kind in "fc"

@@ -1,0 +1,151 @@
+"""Writes. The buffer changes in place, while recorders see a pure op from one id to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tape.backends import Array, Kernel, backend_of
+from tape.core import recording, storage
+from tape.core.op import Kind, Op
+from tape.core.operation import TapeOperation, offer, register, show, unwrap
+from tape.core.storage import NO_KEY, Storage, View
+from tape.core.table import ops
+from tape.core.tensor import Tensor, exchange_identity, wrap
+from tape.core.window import Window, axis_order, fill
+
+
+class WriteOperation(TapeOperation):
+    """An op `(x, value, *indices, window, key)` that changes `window.of(x)[key]` in place."""
+
+    __slots__ = ()
+
+    def __call__(  # type: ignore[override]
+        self, x: Any, value: Any, *indices: Any, key: Any, window: Window | None = None
+    ) -> None:
+        if not isinstance(x, Tensor):
+            self.host_kernel(x, *unwrap((value, *indices))[1], window=window, key=key)
+            return
+        if isinstance(x._data, np.generic):
+            raise TypeError(f"a {x.dtype} scalar does not support item assignment")
+        home = x._storage or storage.of(x)
+        if isinstance(home, View):
+            self._through_view(x, home, value, indices, key)
+            return
+        inputs, arrays, backend = unwrap((x, value, *indices))
+        assert backend is not None
+        home.check_write(x, inputs[1])
+        if x._tags and not recording.frame().solo and not home.keeps_identity:
+            recording.check_unrecorded(x)
+        if self is ops.update and not indices and _covers(x._data, window, key):
+            # Nothing of the old value is left, so its history need not be kept for the new one.
+            fresh = storage.claim(wrap(_empty_like(x._data)))
+            self._apply(fresh, (fresh, inputs[1]), [fresh._data, arrays[1]], window, key, home)
+            replace(x, fresh, exclusive=True)
+            return
+        home.prepare_write(x, window, fill(key, arrays[2:]))
+        arrays[0] = x._data
+        self._apply(x, inputs, arrays, window, key, home)
+
+    def _apply(
+        self,
+        x: Tensor,
+        inputs: tuple[Any, ...],
+        arrays: list[Array],
+        window: Window | None,
+        key: Any,
+        home: Storage,
+    ) -> None:
+        self.kernel(backend_of(arrays[0]))(*arrays, window=window, key=key)
+        home.version += 1
+        if not home.keeps_identity:
+            record_write(self.op, x, inputs, {"window": window, "key": key})
+
+    def _through_view(
+        self, x: Tensor, view: View, value: Any, indices: tuple[Any, ...], key: Any
+    ) -> None:
+        if not x._data.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        if key is Ellipsis and view.key is not NO_KEY:
+            self(view.base, value, key=view.key)
+            return
+        window, part = view.place(x)
+        if part is not None:
+            view.storage.check_write(view.base, value)
+            edited = _with_part(
+                view.base, window, part, lambda half: self(half, value, *indices, key=key)
+            )
+            ops.update(view.base, edited, window=window, key=...)
+        else:
+            self(view.base, value, *indices, window=window, key=key)
+
+
+def _with_part(base: Tensor, window: Window, part: str, edit: Callable[[Tensor], None]) -> Tensor:
+    """The complex elements in a window, after an edit of their real or imaginary parts."""
+    if storage.of(base).keeps_identity:  # type: ignore[union-attr]
+        base = wrap(storage.stable(base))
+    whole = ops.strided(base, window=window)
+    halves = {name: ops.copy(getattr(ops, name)(whole), order="K") for name in ("real", "imag")}
+    edit(halves[part])
+    edited: Tensor = ops.complex(halves["real"], halves["imag"])
+    return edited
+
+
+def _covers(base: Array, window: Window | None, key: Any) -> bool:
+    if type(key) is int and window is None:
+        return False
+    return bool((base if window is None else window.of(base))[key].size == base.size)
+
+
+def _empty_like(array: Array) -> Array:
+    order = axis_order(array)
+    dense = backend_of(array).empty(tuple(array.shape[axis] for axis in order), array.dtype)
+    return dense.transpose([order.index(axis) for axis in range(array.ndim)])
+
+
+def record_write(op: Op, x: Tensor, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> None:
+    """Give `x` the id of the result of a write."""
+    result = wrap(x._data)
+    offer(op, inputs, attrs, (result,))
+    if x._tags != result._tags:
+        # A recorder that is not looking still has to learn that these elements are now constants.
+        missed = [tag.recorder() for tag in x._tags if tag not in result._tags]
+        value = inputs[1]._data if isinstance(inputs[1], Tensor) else inputs[1]
+        show([r for r in missed if r is not None], op, (x, value, *inputs[2:]), attrs, (result,))
+    exchange_identity(x, result)
+
+
+def replace(x: Tensor, result: Tensor, exclusive: bool = False) -> None:
+    """Overwrite all of the base `x` by taking over a temporary with the same layout."""
+    home = storage.of(x)
+    assert isinstance(home, Storage)
+    x._data = result._data
+    home.renew(exclusive)
+    if not home.keeps_identity:
+        exchange_identity(x, result)
+
+
+def rebase_on(x: Tensor, recorder: recording.Recorder) -> None:
+    """Record that the base of the view `x` got these elements from `x`, which is being watched.
+
+    Otherwise they would lose their gradient as soon as a write made the view stale.
+    """
+    view = x._storage
+    assert isinstance(view, View)
+    if view.storage.keeps_identity or not x._data.flags.writeable:
+        # No write can be recorded there, so the view leaves its base, as the value it has now.
+        x._data, x._storage = backend_of(x._data).copy(x._data), None
+        return
+    window, part = view.place(x)
+    with recording.inside(recording.including(recorder)):
+        value = x
+        if part is not None:
+            value = _with_part(view.base, window, part, lambda half: ops.update(half, x, key=...))
+        record_write(ops.update.op, view.base, (view.base, value), {"window": window, "key": ...})
+    view.storage.version += 1
+
+
+def write_primitive(function: Kernel) -> TapeOperation:
+    return register(WriteOperation(Op.from_function(function, Kind.WRITE, view=False)))

@@ -1,0 +1,7 @@
+"""`numpy.linalg`, as `tape.numpy` has it."""
+
+import numpy as _np
+
+from tape._mirror import mirror as _mirror
+
+__getattr__ = _mirror(_np.linalg, globals())
