@@ -1,6 +1,7 @@
 """Devices: their kernels and their memory. Tricks for speed live here, behind plain names."""
 
 from tape.backends.host import HOST, HOST_TYPES
+from tape.backends.host.elementwise import SHORT_BUFFER
 from tape.backends.host.memory import LARGE
 from tape.backends.protocol import Array, Backend, DType, Kernel, Shape
 from tape.errors import TapeError
@@ -9,6 +10,7 @@ __all__ = [
     "HOST",
     "HOST_TYPES",
     "LARGE",
+    "SHORT_BUFFER",
     "Array",
     "Backend",
     "DType",

@@ -1,7 +1,7 @@
 import numpy as np
 
 from tape.backends import Array
-from tape.core.vspace import Masked
+from tape.core.vspace import Masked, negate
 from tape.gradients.registry import rule
 from tape.ops import elementwise as ops
 
@@ -17,10 +17,8 @@ def identity(g: Array) -> Array:
     return g
 
 
-@rule(ops.subtract, wrt="y")
-@rule(ops.negative)
-def negative(g: Array) -> Array:
-    return -g
+rule(ops.negative)(negate)
+rule(ops.subtract, wrt="y")(negate)
 
 
 @rule(ops.multiply, wrt="x")
@@ -166,7 +164,7 @@ def tanh(g: Array, out: Array) -> Array:
 
 @rule(ops.maximum, wrt="x")
 def maximum_x(g: Array, x: Array, y: Array) -> Array:
-    return Masked(ops.halve(g, x == y), ~(x < y))
+    return share(g, ~(x < y), x == y)
 
 
 @rule(ops.maximum, wrt="y")
@@ -176,7 +174,7 @@ def maximum_y(g: Array, x: Array, y: Array) -> Array:
 
 @rule(ops.minimum, wrt="x")
 def minimum_x(g: Array, x: Array, y: Array) -> Array:
-    return Masked(ops.halve(g, x == y), ~(x > y))
+    return share(g, ~(x > y), x == y)
 
 
 @rule(ops.minimum, wrt="y")
@@ -199,6 +197,6 @@ def keep(g: Array, mask: Array) -> Array:
     return Masked(g, mask)
 
 
-@rule(ops.halve)
-def halve(g: Array, mask: Array) -> Array:
-    return ops.halve(g, mask)
+@rule(ops.share)
+def share(g: Array, kept: Array, ties: Array) -> Array:
+    return Masked(ops.share(g, kept, ties), kept, dirty=False)

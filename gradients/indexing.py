@@ -6,7 +6,7 @@ import numpy as np
 from tape.backends import Array, Shape
 from tape.core.vspace import Dense, Indexed, VSpace
 from tape.core.window import Slot, Window
-from tape.gradients.registry import joint_rule, rule
+from tape.gradients.registry import rule
 from tape.ops import indexing as ops
 
 
@@ -26,40 +26,44 @@ def strided(g: Array, x_shape: Shape, window: Window) -> Indexed:
         return Indexed(g, ..., window=window)
     # A read-only window may show an element more than once, so each must be added in turn.
     grids = np.indices(window.shape, sparse=True)
-    positions = sum((i * step for i, step in zip(grids, window.strides)), np.array(window.offset))
+    positions = sum(
+        (i * step for i, step in zip(grids, window.strides, strict=True)), np.array(window.offset)
+    )
     flat = Window(window.order, 0, (int(np.prod(x_shape)),), (1,), writeable=True)
     return Indexed(g, (Slot.ARRAY,), (positions,), flat)
 
 
-# The rule of a write gets the gradient itself and its VSpace, so that it can pass it on in place.
+# So that a write can pass its base's gradient on in place, its rules get the gradient as it is
+# held, with its VSpace and whether no other rule will need it.
+Held = tuple[VSpace, Dense, bool]
 
 
-@joint_rule(ops.update)
-def update(
-    g: tuple[VSpace, Dense],
-    needs: Sequence[bool],
-    indices: Sequence[Array],
-    window: Window | None,
-    key: Any,
-) -> tuple[Dense | None, Dense | None]:
-    space, total = g
-    place = Indexed(None, key, indices, window)
-    written = space.read(total, place, private=needs[0]) if needs[1] else None
-    if written and any(index.dtype != bool for index in indices):
-        shape = total.values.shape if window is None else window.shape
+@rule(ops.update, wrt="x")
+def update_x(g: Held, indices: Sequence[Array], window: Window | None, key: Any) -> Dense:
+    space, total, _ = g
+    return space.erase(total, window, key, indices)
+
+
+@rule(ops.update, wrt="value")
+def update_value(
+    g: Held, indices: Sequence[Array], window: Window | None, key: Any
+) -> Dense | None:
+    part = update_add_value(g, indices, window, key)
+    if part and indices and any(index.dtype != bool for index in indices):
+        shape = g[1].values.shape if window is None else window.shape
         last = ops.written_last(*indices, shape=shape, key=key)
-        written = Dense(written.values, last if written.mask is None else written.mask & last, True)
-    return space.erase(total, place) if needs[0] else None, written
+        part.mask, part.dirty = last if part.mask is None else part.mask & last, True
+    return part
 
 
-@joint_rule(ops.update_add)
-def update_add(
-    g: tuple[VSpace, Dense],
-    needs: Sequence[bool],
-    indices: Sequence[Array],
-    window: Window | None,
-    key: Any,
-) -> tuple[Dense, Dense | None]:
-    space, total = g
-    place = Indexed(None, key, indices, window)
-    return total, space.read(total, place, private=needs[0]) if needs[1] else None
+@rule(ops.update_add, wrt="x")
+def update_add_x(g: Held) -> Dense:
+    return g[1]
+
+
+@rule(ops.update_add, wrt="value")
+def update_add_value(
+    g: Held, indices: Sequence[Array], window: Window | None, key: Any
+) -> Dense | None:
+    space, total, alone = g
+    return space.read(total, window, key, indices, private=not alone)

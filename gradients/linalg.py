@@ -5,10 +5,10 @@ import numpy as np
 from tape.backends import Array
 from tape.gradients.registry import joint_rule, rule
 from tape.ops import linalg as ops
-from tape.ops.elementwise import conj, halve
+from tape.ops.elementwise import conj, share
 from tape.ops.linalg import adjoint
 
-_BLOCK = 64
+_BLOCK = 128
 
 
 @rule(ops.cholesky)
@@ -30,14 +30,14 @@ def _cholesky_by_halves(g: Array, low: Array) -> Array:
     a22 = _cholesky_by_halves(g[..., k:, k:], low[..., k:, k:])
     a21 = _divide(g[..., k:, :k] - (a22 + adjoint(a22)) @ low21, low11)
     a11 = _cholesky_by_halves(g[..., :k, :k] - adjoint(a21) @ low21, low11)
-    a = np.zeros_like(a21, shape=g.shape)
+    a = np.zeros_like(a21, shape=g.shape, order="C")
     a[..., :k, :k], a[..., k:, :k], a[..., k:, k:] = a11, a21, a22
     return a
 
 
 def _fold(x: Array) -> Array:
     """The lower triangle, with half of the diagonal."""
-    return halve(np.tril(x), np.eye(x.shape[-1], dtype=bool))
+    return share(x, np.tri(x.shape[-1], dtype=bool), np.eye(x.shape[-1], dtype=bool))
 
 
 def _divide(x: Array, low: Array) -> Array:

@@ -23,7 +23,7 @@ def cumsum(g: Array, axis: int) -> Array:
 @rule(ops.max)
 @rule(ops.min)
 def extreme(g: Array, x: Array, out: Array, axis: Shape) -> Array:
-    chosen = (x == out) | (x != x)  # noqa: PLR0124 (a NaN is what comes out)
+    chosen = (x == out) | (x != x)
     ties = np.sum(chosen, axis, dtype=np.promote_types(g.real.dtype, np.float32), keepdims=True)
     return Masked(g / ties, chosen)
 

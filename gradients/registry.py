@@ -37,3 +37,16 @@ def joint_rule(operation: TapeOperation) -> Callable[[_F], _F]:
         return function
 
     return attach
+
+
+def jvp_rule(operation: TapeOperation) -> Callable[[_F], _F]:
+    """A rule from a tuple of the inputs' tangents (None for zero) to the output's, or a tuple.
+
+    Only a GENERAL op can need one, where transposing its other rules is slow or inexact.
+    """
+
+    def attach(function: _F) -> _F:
+        operation.op.jvp = operation.op.read_rule(function)
+        return function
+
+    return attach

@@ -9,7 +9,7 @@ from tape.ops import shape as ops
 
 @rule(ops.reshape)
 def reshape(g: Array, x_shape: Shape) -> Array:
-    return g.reshape(x_shape)
+    return ops.reshape(g, shape=x_shape)
 
 
 @rule(ops.transpose)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tape.backends import HOST_TYPES, Array, DType, Shape
-from tape.core import storage, writes
+from tape.core import shortcuts, storage, writes
 from tape.core.op import Kind
 from tape.core.operation import offer, primitive
 from tape.core.table import hooks, ops
@@ -31,6 +31,16 @@ def astype(x: Array, *, dtype: DType) -> Array:
     return x.astype(dtype)
 
 
+@primitive(Kind.LINEAR)
+def stack(*arrays: Array, axis: int) -> Array:
+    if axis == 0 and getattr(arrays[0], "ndim", 0) < 2:
+        return np.array(arrays)  # the same result, several times sooner
+    return np.stack(arrays, axis)
+
+
+pack_scalars = shortcuts.pack(stack)
+
+
 def alias(x: Tensor) -> Tensor:
     """A copy of `x` that costs nothing unless one of the two is written."""
     result = wrap(storage.stable(x))
@@ -46,9 +56,11 @@ def asarray(value: Any) -> Array:
     if isinstance(value, Tensor):
         return value
     if type(value) not in HOST_TYPES:
-        if isinstance(value, tuple | list) and holds_tensor(value):
-            packed = ops.stack(*[_item(item) for item in value], axis=0)
-            return packed if packed._data.flags.c_contiguous else copy(packed, order="C")
+        if isinstance(value, tuple | list):
+            if (packed := pack_scalars(value)) is not None:
+                return packed
+            if holds_tensor(value):
+                return in_order(stack(*[_item(item) for item in value], axis=0), "C")
         if isinstance(value, np.matrix) or hasattr(value, "_sharedmask"):
             raise TapeError(
                 f"A {type(value).__name__} has arithmetic of its own, which tape does not follow. "

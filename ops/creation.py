@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, LARGE, Array, backend_named
+from tape.backends import HOST, Array, backend_named
 from tape.core import nest, storage
 from tape.core.tensor import Tensor, wrap
 from tape.errors import TapeError, describe
 from tape.ops.arrays import array, asarray
 from tape.ops.dispatch import implements
+from tape.ops.shape import as_shape
 
 
 def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
@@ -48,15 +49,16 @@ def empty_like(
 def _filled_like(a: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Tensor:
     a = asarray(a)
     like = a._data if isinstance(a, Tensor) else a
-    if shape is None and like.size >= LARGE and like.flags.c_contiguous and order in ("K", "C"):
-        data = HOST.empty(like.shape, np.dtype(like.dtype if dtype is None else dtype))
+    if order == "C" or (order == "K" and like.flags.c_contiguous):
+        shape = like.shape if shape is None else as_shape(shape)
+        data = HOST.empty(shape, np.dtype(like.dtype if dtype is None else dtype))
     else:
         data = np.empty_like(like, dtype, order, shape=shape)
     if isinstance(value, Tensor):
         result = adopt_new(data)
         result[...] = value
         return result
-    np.copyto(data, value, casting="unsafe")
+    data[...] = value
     return adopt_new(data)
 
 
@@ -84,7 +86,7 @@ def zeros_like(
     *,
     device: Any = None,
 ) -> Array:
-    return _filled_like(a, 0, dtype, order, shape)
+    return _filled_like(a, False, dtype, order, shape)
 
 
 @implements(np.ones_like)
@@ -97,7 +99,7 @@ def ones_like(
     *,
     device: Any = None,
 ) -> Array:
-    return _filled_like(a, 1, dtype, order, shape)
+    return _filled_like(a, True, dtype, order, shape)
 
 
 @implements(np.full)

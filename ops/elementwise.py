@@ -59,7 +59,7 @@ for _name in """
     equal not_equal less less_equal greater greater_equal isfinite isinf isnan signbit sign
     logical_and logical_or logical_xor logical_not floor ceil trunc rint floor_divide spacing
     bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bitwise_count gcd lcm
-""".split():  # noqa: SIM905
+""".split():
     ufunc_op(getattr(np, _name), Kind.CONSTANT)
 
 _real_sign = FUNCTIONS[np.sign]
@@ -87,9 +87,9 @@ def keep(x: Array, mask: Array) -> Array:
 
 
 @primitive(Kind.ELEMENTWISE)
-def halve(x: Array, mask: Array) -> Array:
-    """`x`, but half of it where the boolean `mask` is true."""
-    return np.where(mask, 0.5 * x, x)
+def share(x: Array, kept: Array, ties: Array) -> Array:
+    """`keep(x, kept)`, but half of it where `ties`, a mask of the same shape, is true."""
+    return np.where(kept, np.where(ties, 0.5 * x, x), 0)
 
 
 @primitive(Kind.LINEAR, view=True)

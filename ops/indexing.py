@@ -65,7 +65,9 @@ _PLAIN = (int, type(None), type(...))
 
 def _is_basic(item: Any) -> bool:
     if type(item) is slice:
-        return type(item.start) in _PLAIN and type(item.stop) in _PLAIN and type(item.step) in _PLAIN
+        return (
+            type(item.start) in _PLAIN and type(item.stop) in _PLAIN and type(item.step) in _PLAIN
+        )
     return type(item) in _PLAIN
 
 
@@ -106,7 +108,7 @@ def _index_array(item: Any) -> Array:
     return array.astype(np.intp)
 
 
-_getitem = shortcuts.index(getitem)
+_getitem, _update = shortcuts.index(getitem), shortcuts.assign(update)
 
 
 def read(x: Array, key: Any) -> Array:
@@ -128,11 +130,11 @@ def write(x: Array, key: Any, value: Any) -> None:
     elif isinstance(value, list | tuple):
         value = asarray(value) if holds_tensor(value) else np.asarray(value, x.dtype)
         writable(x, value)
-    if type(key) is int:
-        update(x, value, key=key)
-    else:
-        key, indices = split_key(key)
+    key, indices = (key, []) if type(key) is int else split_key(key)
+    if indices or not isinstance(x, Tensor):
         update(x, value, *indices, key=key)
+    else:
+        _update(x, key, value)
 
 
 def add_at(x: Array, key: Any, value: Any) -> None:

@@ -9,15 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from tape.backends import Array, Shape
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import asarray, cast, check_cast, into
+from tape.ops.arrays import asarray, cast, check_cast, into, pack_scalars, stack
 from tape.ops.dispatch import implements
-
-
-@primitive(Kind.LINEAR)
-def stack(*arrays: Array, axis: int) -> Array:
-    if axis == 0 and getattr(arrays[0], "ndim", 0) < 2:
-        return np.array(arrays)  # the same result, several times sooner
-    return np.stack(arrays, axis)
 
 
 @primitive(Kind.LINEAR)
@@ -41,8 +34,12 @@ def _parts(arrays: Any, verb: str, dtype: Any, casting: Any) -> list[Array]:
 def stack_(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
+    if axis == 0 and out is dtype is None and type(arrays) in (list, tuple):
+        if (packed := pack_scalars(arrays)) is not None:
+            return packed
     parts = _parts(arrays, "stack", dtype, casting)
-    return into(out, stack(*parts, axis=normalize_axis_index(axis, parts[0].ndim + 1)), casting)
+    axis = axis and normalize_axis_index(axis, parts[0].ndim + 1)
+    return into(out, stack(*parts, axis=axis), casting)
 
 
 @implements(np.concatenate)

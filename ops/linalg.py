@@ -7,17 +7,17 @@ import numpy as np
 from tape.backends import Array
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import asarray, cast, into
+from tape.ops.arrays import asarray, cast, in_order, into
 from tape.ops.dispatch import implements
 from tape.ops.elementwise import conj, keep
 
 
-@primitive(Kind.GENERAL)
+@primitive(Kind.GENERAL, stacked=True)
 def cholesky(a: Array) -> Array:
     return np.linalg.cholesky(a)
 
 
-@primitive(Kind.GENERAL)
+@primitive(Kind.GENERAL, stacked=True)
 def solve_triangular(a: Array, b: Array, *, lower: bool) -> Array:
     """Solves `a @ x = b` for stacks of matrices, reading one triangle of `a`."""
     return np.linalg.solve(np.tril(a) if lower else np.triu(a), b)
@@ -30,11 +30,11 @@ def adjoint(x: Array) -> Array:
 @implements(np.linalg.cholesky)
 def cholesky_(a: Any, /, *, upper: bool = False) -> Array:
     x = asarray(a)
-    return np.ascontiguousarray(cholesky(x.mT).mT) if upper and x.ndim > 1 else cholesky(x)
+    return in_order(cholesky(x.mT).mT, "C") if upper and x.ndim > 1 else cholesky(x)
 
 
 def _lower_mask(x: Array, k: int) -> Array:
-    return np.tri(*x.shape[-2:], k=k, dtype=bool)
+    return np.tri(x.shape[-2:][0], x.shape[-1], k, bool)
 
 
 @implements(np.tril)

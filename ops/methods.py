@@ -1,6 +1,5 @@
 """ndarray's operators, methods and attributes, and NumPy's two protocols, installed on Tensor."""
 
-import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -30,6 +29,8 @@ def _binary(name: str, ufunc: np.ufunc) -> Function:
     operation = getattr(ops, ufunc.__name__)
 
     def general(x: Any, y: Any) -> Any:
+        if x is y and ufunc is np.multiply and x.dtype.kind == "f":
+            return ops.square(x)  # its gradient takes one pass, not three
         return operation(x, y) if _is_operand(x) and _is_operand(y) else NotImplemented
 
     # On scalars Python's operators are ten times as fast as ufuncs.
@@ -53,24 +54,38 @@ def _install_arithmetic(name: str, forward: Function) -> None:
 
 
 for _name, _ufunc in {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
-    **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
-    **{"lshift": np.left_shift, "rshift": np.right_shift},
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
 }.items():
     _install_arithmetic(_name, _binary(_name, _ufunc))
 
 _install_arithmetic("matmul", lambda x, y: matmul_(x, y) if _is_operand(y) else NotImplemented)
 
 for _name, _ufunc in {
-    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
-    **{"gt": np.greater, "ge": np.greater_equal},
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
 }.items():
     setattr(Tensor, f"__{_name}__", _binary(_name, _ufunc))
 
 for _name in ("neg", "pos", "abs", "invert"):
     _primitive = {"neg": "negative", "pos": "positive", "abs": "absolute"}.get(_name, _name)
-    setattr(Tensor, f"__{_name}__", shortcuts.unary(getattr(ops, _primitive), vars(operator)[_name]))
+    setattr(
+        Tensor, f"__{_name}__", shortcuts.unary(getattr(ops, _primitive), vars(operator)[_name])
+    )
 
 
 def _forwarding(function: Function) -> Function:
@@ -84,7 +99,7 @@ def _forwarding(function: Function) -> Function:
 for _name in """
     all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
     nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
-""".split():  # noqa: SIM905
+""".split():
     setattr(Tensor, _name, _forwarding(getattr(np, _name)))
 
 
@@ -125,7 +140,9 @@ class _Methods:
     __getitem__ = indexing.read
     __setitem__ = indexing.write
 
-    def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any
+    ) -> Any:
         if not options and method == "__call__" and (ours := FUNCTIONS.get(ufunc)):
             return ours(*inputs)
         return ufuncs.apply(ufunc, method, inputs, options)
@@ -151,10 +168,10 @@ class _Methods:
         return round(peek(self)[()]) if ndigits is None else np.round(self, ndigits)
 
     def __floor__(self: Any) -> int:
-        return math.floor(peek(self))
+        return int(np.floor(peek(self)))
 
     def __ceil__(self: Any) -> int:
-        return math.ceil(peek(self))
+        return int(np.ceil(peek(self)))
 
     def __trunc__(self: Any) -> int:
         return int(self)
@@ -170,11 +187,11 @@ class _Methods:
         return _Flags(self)
 
     @property
-    def T(self: Any) -> Array:  # noqa: N802
+    def T(self: Any) -> Array:
         return transpose_(self)
 
     @property
-    def mT(self: Any) -> Array:  # noqa: N802
+    def mT(self: Any) -> Array:
         return FUNCTIONS[np.matrix_transpose](self)
 
     @property
@@ -247,7 +264,11 @@ class _Methods:
         if not _must_stay(self):
             return number
         key = index[0] if len(index) == 1 else index or 0
-        return self[key] if isinstance(key, tuple) else self[np.unravel_index(key % self.size, self.shape)]
+        return (
+            self[key]
+            if isinstance(key, tuple)
+            else self[np.unravel_index(key % self.size, self.shape)]
+        )
 
     def tolist(self: Any) -> Any:
         """Nested lists of Python numbers, or of 0-d Tensors while it is tracked."""

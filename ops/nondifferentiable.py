@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from typing import Any
 
 import numpy as np
@@ -28,11 +29,11 @@ def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @functools.cache
-def _position_of_out(function: Function) -> float:
+def _position_of_out(function: Function) -> int:
     try:
         return list(inspect.signature(function).parameters).index("out")
     except ValueError:
-        return float("inf")
+        return sys.maxsize
 
 
 no_derivative(

@@ -17,7 +17,7 @@ from tape.ops.elementwise import conj, keep
 
 @primitive(Kind.LINEAR)
 def sum(x: Array, *, axis: Shape, keepdims: bool, dtype: Any) -> Array:
-    return np.add.reduce(x, axis, dtype, None, keepdims)
+    return np.add.reduce(x, axis, dtype, keepdims=keepdims)
 
 
 @primitive(Kind.LINEAR)
@@ -27,12 +27,12 @@ def cumsum(x: Array, *, axis: int) -> Array:
 
 @primitive(Kind.REDUCTION)
 def max(x: Array, *, axis: Shape, keepdims: bool) -> Array:
-    return np.maximum.reduce(x, axis, None, None, keepdims)
+    return np.maximum.reduce(x, axis, keepdims=keepdims)
 
 
 @primitive(Kind.REDUCTION)
 def min(x: Array, *, axis: Shape, keepdims: bool) -> Array:
-    return np.minimum.reduce(x, axis, None, None, keepdims)
+    return np.minimum.reduce(x, axis, keepdims=keepdims)
 
 
 def axes_of(x: Array, axis: Any) -> Shape:
@@ -118,7 +118,7 @@ min_ = implements(np.min, np.amin)(_extreme(min, np.minimum))
 
 @primitive(Kind.REDUCTION)
 def product(x: Array, *, axis: Shape, keepdims: bool) -> Array:
-    return np.multiply.reduce(x, axis, None, None, keepdims)
+    return np.multiply.reduce(x, axis, keepdims=keepdims)
 
 
 @implements(np.prod)

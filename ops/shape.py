@@ -52,7 +52,7 @@ def _is_fortran(x: Array, order: Any) -> bool:
     order = str(order or "C").upper()
     if order not in ("C", "F", "A"):
         raise ValueError(f"order must be one of 'C', 'F' or 'A' (got {order!r})")
-    return order == "F" or (order == "A" and x.flags.fnc)
+    return order == "F" or (order == "A" and bool(x.flags.fnc))
 
 
 @implements(np.reshape)
@@ -154,7 +154,9 @@ def _at_least(function: Any) -> None:
     def at_least(*arys: Any) -> Any:
         arrays = [asarray(a) for a in arys]
         shapes = [function(outline(x)).shape for x in arrays]
-        results = [x if x.shape == s else reshape(x, shape=s) for x, s in zip(arrays, shapes)]
+        results = [
+            x if x.shape == s else reshape(x, shape=s) for x, s in zip(arrays, shapes, strict=True)
+        ]
         return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -21,6 +21,7 @@ METHODS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {
 }
 """By ufunc and method name."""
 
+_ufunc: np.ufunc
 for _ufunc, _reduce in {np.add: sum_, np.multiply: prod}.items():
     METHODS[_ufunc, "reduce"] = lambda a, axis=0, f=_reduce, **options: f(a, axis, **options)
 for _ufunc, _extreme in {np.maximum: max_, np.minimum: min_}.items():

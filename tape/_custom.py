@@ -94,7 +94,7 @@ class _Call:
                 _refuse_write(before)
         outputs = [wrap(y._data) for y in nest.leaves(self.y)]
         op = Op(self.name, Kind.GENERAL, self.f, (), "inputs")
-        op.joint = op.read_rule(lambda g, inputs: self.backward(g, inputs))  # noqa: PLW0108
+        op.joint = op.read_rule(lambda g, inputs: self.backward(g, inputs))
         if outputs:
             offer(op, inputs, {}, outputs)
         return nest.rebuild(self.y, outputs)
@@ -119,7 +119,8 @@ class _Call:
         ys = nest.leaves(self.y)
         given = g if isinstance(g, tuple) else (g,)
         dy = nest.rebuild(self.y, map(_as_user_gradient, given, ys))
-        frame, exits = recording.frame(), []
+        frame = recording.frame()
+        exits: list[int] = []
         pullback, opaque = self.pullback, False
         higher = any(isinstance(x, Tensor) and recording.is_tracked(x) for x in inputs)
         with recording.inside(replace(frame, exits=exits)):
@@ -171,7 +172,7 @@ class _Call:
             for x, g in zip(nest.leaves(arg), nest.matching(arg, gradient, what), strict=True):
                 if isinstance(x, Tensor):
                     if g is not None and x.dtype.kind != "c" and np.iscomplexobj(g):
-                        g = np.real(g)  # noqa: PLW2901 (a real input of a complex function)
+                        g = np.real(g)
                     yield g if g is None else gradient_like(x, g, what)
 
 
@@ -186,11 +187,11 @@ def _private(leaf: Any) -> Any:
     return leaf.copy("K") if type(leaf) is np.ndarray and recording.frame().recorders else leaf
 
 
-def _as_user_gradient(g: Any, y: Tensor) -> Tensor:
+def _as_user_gradient(g: Any, y: Tensor) -> Any:
     """A fresh Tensor, which the pullback may write to. See Note [Complex cotangents]."""
     if g is None:
-        return np.zeros_like(y)  # type: ignore[return-value]
-    return np.conjugate(g if isinstance(g, Tensor) else wrap(g))  # type: ignore[no-any-return]
+        return np.zeros_like(y)
+    return np.conjugate(g if isinstance(g, Tensor) else wrap(g))
 
 
 def _holds_plain_numbers(pullback: Function) -> bool:

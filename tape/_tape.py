@@ -143,7 +143,9 @@ class Tape:
                 self._recorder.clear()
                 self._recorder.consumed = True
         if unconnected == "zero":
-            gradients = [zeros_like(x) if g is None else g for x, g in zip(wanted, gradients)]
+            gradients = [
+                zeros_like(x) if g is None else g for x, g in zip(wanted, gradients, strict=True)
+            ]
         return nest.rebuild(sources, gradients)
 
     def _source_ids(self, sources: Sequence[Any]) -> list[int]:
@@ -175,9 +177,10 @@ class Tape:
     def _seeds(self, target: Any, output_gradients: Any) -> list[tuple[Tensor, Any]]:
         targets = nest.leaves(target)
         seeds = []
-        for y, dy in zip(targets, nest.matching(target, output_gradients, "output_gradients")):
+        weights = nest.matching(target, output_gradients, "output_gradients")
+        for y, dy in zip(targets, weights, strict=True):
             if not isinstance(y, Tensor):
-                y = as_source(y, "Tape.gradient's target")  # noqa: PLW2901 (a constant)
+                y = as_source(y, "Tape.gradient's target")
             else:
                 self._check_target(y)
             if dy is None and y.dtype.kind == "c":
@@ -242,10 +245,10 @@ class Tape:
     @property
     def num_ops(self) -> int:
         """How many recorded ops can still affect a gradient."""
-        return len(self._recorder.entries())
+        return len(self._recorder.calls())
 
     @property
     def nbytes(self) -> int:
         """The size of the values that are now held for backward."""
-        held = {id(a): a for entry in self._recorder.entries() for a in saved_arrays(entry)}
+        held = {id(a): a for call in self._recorder.calls() for a in saved_arrays(call)}
         return sum(int(np.prod(a.shape)) * a.itemsize for a in held.values())

@@ -26,6 +26,7 @@ class Recording:
         self.tape = tape._recorder
         self.primals = tuple(private(primal, caller) for primal in primals)
         self.sources: list[Tensor] = nest.leaves(self.primals)
+        self.aux: Any
         self.ids = [x._id for x in self.sources]
         with tape:
             for x in self.sources:

@@ -66,6 +66,7 @@ class Variable(Tensor):
             data = data.astype(float)
         self = object.__new__(cls)
         self._data, self._id, self._tags, self._storage = data, next_id(), (), _VariableStorage()
+        self._spec = None
         self.trainable, self.name = trainable and is_inexact(data.dtype), name
         return self
 

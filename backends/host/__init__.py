@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from tape.backends.host import elementwise, indexing, linalg, memory, reductions
+from tape.backends.host import elementwise, linalg, memory, reductions
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
 HOST_TYPES = frozenset({np.ndarray, *np.sctypeDict.values()})
 
 _TUNED: dict[str, Kernel] = {
     "copy": memory.copy,
+    "reshape": memory.reshape,
     **elementwise.KERNELS,
-    **indexing.KERNELS,
     **linalg.KERNELS,
     **reductions.KERNELS,
 }

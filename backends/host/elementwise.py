@@ -1,76 +1,113 @@
-"""Elementwise kernels for large arrays: results in pooled memory, and long inner loops."""
+"""Elementwise kernels for large arrays: results in pooled memory, and long inner loops.
 
-from functools import lru_cache
-from typing import Any
+NumPy pays a call for each run of elements that all operands step through evenly. How to lengthen
+the runs depends only on the operands' layouts, so it is worked out once for each.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tape.backends.host.memory import LARGE, empty, in_c_order
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
-SHORT = 4
-"""NumPy pays a call for each run along the last axis. Up to this length we loop over it instead."""
-
-broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
+SHORT_BUFFER = 1024
+"""A run that is long enough to hide its call, and short enough to stay in the first cache."""
 
 
-@lru_cache(maxsize=1024)
-def _result_dtype(ufunc: np.ufunc, *dtypes: Any) -> DType:
-    return ufunc.resolve_dtypes((*dtypes, None))[-1]
+class _Layout(NamedTuple):
+    shape: Shape
+    strides: Shape
+    dtype: DType
 
+    def is_flat(self, shape: Shape) -> bool:
+        """Whether the last two axes of `shape` are one even run for this operand."""
+        if not any(step for step, n in zip(self.strides, self.shape, strict=True) if n > 1):
+            return True
+        return self.shape[-2:] == shape[-2:] and self.strides[-2] == self.strides[-1] * shape[-1]
 
-def _output(ufunc: np.ufunc, operands: tuple[Array, ...]) -> Array | None:
-    """Pooled memory for a large result that NumPy would lay out in C order, or else None."""
-    shape: Shape = ()
-    bound = 1
-    for x in operands:
-        if type(x) is np.ndarray:
-            bound *= x.size
-    if bound < LARGE:
-        return None
-    dtypes = []
-    for x in operands:
-        if type(x) is np.ndarray:
-            if not in_c_order(x):
-                return None
-            if x.shape != shape:
-                try:
-                    shape = broadcast_shapes(shape, x.shape) if shape else x.shape
-                except ValueError:
-                    return None  # the ufunc words this error best
-        dtypes.append(np.dtype(bool) if type(x) is bool else getattr(x, "dtype", type(x)))
-    try:
-        return empty(shape, _result_dtype(ufunc, *dtypes))
-    except TypeError:
-        return None
+    def is_row(self, shape: Shape) -> bool:
+        return self.shape[-2:] in ((1, shape[-1]), shape[-1:])
 
 
 def pooled(ufunc: np.ufunc) -> Kernel:
     def kernel(*operands: Array) -> Array:
-        out = _output(ufunc, operands)
-        if out is None or not out.shape:
+        layouts: list[Any] = [
+            (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else type(x) for x in operands
+        ]
+        plan = _plan(ufunc, *layouts)
+        if plan is None:
             return ufunc(*operands)
-        if 1 < out.shape[-1] <= SHORT and any(_breaks_runs(x, out) for x in operands):
-            full = [np.broadcast_to(x, out.shape) if np.ndim(x) else None for x in operands]
-            for i in range(out.shape[-1]):
-                columns = (
-                    x if f is None else f[..., i] for x, f in zip(operands, full, strict=True)
-                )
-                ufunc(*columns, out=out[..., i])
-            return out
-        return ufunc(*operands, out=out)
+        run, shape, dtype = plan
+        out = empty(shape, dtype)
+        run(*operands, out=out)
+        return out
 
     return kernel
 
 
-def _breaks_runs(x: Array, out: Array) -> bool:
-    """Whether `x` stops NumPy from merging the last axis of `out` with the one before."""
-    if type(x) is not np.ndarray or x.size == 1 or not any(x.strides):
-        return False
-    return x.shape[-2:] != out.shape[-2:] or x.strides[-2] != x.strides[-1] * x.shape[-1]
+@lru_cache(maxsize=4096)
+def _plan(ufunc: np.ufunc, *layouts: Any) -> tuple[Callable[..., Any], Shape, DType] | None:
+    """How to compute a large result that NumPy would lay out in C order; otherwise None."""
+    arrays = [_Layout(*x) for x in layouts if isinstance(x, tuple)]
+    types = [x[2] if isinstance(x, tuple) else x for x in layouts]
+    try:
+        shape = np.broadcast_shapes(*(x.shape for x in arrays))
+        dtypes = [
+            t if t in (int, float, complex) and type(t) is type else np.dtype(t) for t in types
+        ]
+        dtype = ufunc.resolve_dtypes((*dtypes, None))[-1]
+    except (TypeError, ValueError):
+        return None  # the ufunc words these errors best
+    if math.prod(shape) < LARGE or not all(in_c_order(x.shape, x.strides) for x in arrays):
+        return None
+    uneven = [x for x in arrays if len(shape) > 1 and not x.is_flat(shape)]
+    if not uneven or shape[-1] >= SHORT_BUFFER or shape[-1] == 1:
+        return ufunc, shape, dtype
+    rows = next(k for k in range(SHORT_BUFFER // shape[-1], 0, -1) if shape[-2] % k == 0)
+    if shape[-1] <= 32 and 8 <= rows <= shape[-2] // 8 and all(x.is_row(shape) for x in uneven):
+        return partial(_by_tiles, ufunc, rows), shape, dtype
+    if shape[-1] <= 4:
+        return partial(_by_columns, ufunc), shape, dtype
+    worth_it = len(uneven) > 1 or math.prod(shape) >= 32 * LARGE
+    return partial(_by_short_buffers, ufunc) if worth_it else ufunc, shape, dtype
 
 
-_square, _power = pooled(np.square), pooled(np.power)
+def _by_tiles(ufunc: np.ufunc, rows: int, *operands: Array, out: Array) -> None:
+    """Repeat the operands that are one row, so that a run spans `rows` rows."""
+    height, width = out.shape[-2:]
+
+    def widen(x: Array) -> Array:
+        if not np.ndim(x):
+            return x
+        if x.shape[-2:] == (height, width):
+            return x.reshape(*x.shape[:-2], height // rows, rows * width)
+        row = x[..., :1, :] if x.ndim > 1 else x
+        return np.tile(row, rows) if row.shape[-1] == width else row
+
+    ufunc(*map(widen, operands), out=widen(out))
+
+
+def _by_columns(ufunc: np.ufunc, *operands: Array, out: Array) -> None:
+    """Loop over a very short last axis, so that runs go along the one before."""
+    for i in range(out.shape[-1]):
+        columns = [x[..., i % x.shape[-1]] if np.ndim(x) else x for x in operands]
+        ufunc(*columns, out=out[..., i])
+
+
+def _by_short_buffers(ufunc: np.ufunc, *operands: Array, out: Array) -> None:
+    """NumPy joins short runs in buffers, which by default are too large for the first cache."""
+    before = np.setbufsize(SHORT_BUFFER)  # local to this thread's context
+    try:
+        ufunc(*operands, out=out)
+    finally:
+        np.setbufsize(before)
+
+
+_square, _power, _multiply = pooled(np.square), pooled(np.power), pooled(np.multiply)
 
 
 def power(x: Array, y: Array) -> Array:
@@ -79,7 +116,16 @@ def power(x: Array, y: Array) -> Array:
     return _power(x, y)
 
 
-_multiply = pooled(np.multiply)
+def _with_row_for_scalar(ufunc: np.ufunc) -> Kernel:
+    """NumPy's `maximum` and `minimum` use vector instructions only between two arrays."""
+    kernel = pooled(ufunc)
+
+    def extreme(x: Array, y: Array) -> Array:
+        if type(y) in (int, float) and x.size >= LARGE and x.dtype.kind == "f" and x.shape[-1] > 32:
+            y = np.full(x.shape[-1], y, x.dtype)
+        return kernel(x, y)
+
+    return extreme
 
 
 def keep(x: Array, mask: Array) -> Array:
@@ -89,11 +135,14 @@ def keep(x: Array, mask: Array) -> Array:
     return _multiply(x.view(f"i{x.itemsize}"), mask).view(x.dtype)
 
 
-def halve(x: Array, mask: Array) -> Array:
-    """`where(mask, x / 2, x)`, for masks that are nearly always all false."""
-    if np.count_nonzero(mask):
-        return np.where(mask, 0.5 * x, x)
-    return _multiply(x, np.broadcast_to(np.ones((), np.result_type(x, 1.0)), np.shape(mask)))
+def share(x: Array, kept: Array, ties: Array) -> Array:
+    return keep(np.where(ties, 0.5 * x, x) if np.count_nonzero(ties) else x, kept)
 
 
-KERNELS: dict[str, Kernel] = {"power": power, "keep": keep, "halve": halve}
+KERNELS: dict[str, Kernel] = {
+    "keep": keep,
+    "maximum": _with_row_for_scalar(np.maximum),
+    "minimum": _with_row_for_scalar(np.minimum),
+    "power": power,
+    "share": share,
+}

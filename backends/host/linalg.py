@@ -2,18 +2,37 @@
 
 import numpy as np
 
-from tape.backends.host.memory import LARGE, empty
+from tape.backends.host.memory import LARGE, empty, in_c_order
 from tape.backends.protocol import Array, Kernel
 
 _BLOCK = 64
+_UPPER = ~np.tri(_BLOCK, k=-1, dtype=bool)
 
 
 def matmul(x: Array, y: Array) -> Array:
+    if type(y) is np.ndarray and y.ndim == 2 and np.shape(x) == y.shape[:1] and _is_tall(y):
+        return _weigh_rows(x, y)
     if not _large_matrices(x, y):
         return np.matmul(x, y)
-    if x.shape[:-2] != y.shape[:-2] or x.ndim > 3:  # NumPy may order these axes its own way
-        return np.matmul(x, y)
-    return np.matmul(x, y, out=empty((*x.shape[:-1], y.shape[-1]), x.dtype))
+    batch = max(x.shape[:-2], y.shape[:-2], key=len)
+    if not all(
+        a.shape[:-2] in ((), batch) and in_c_order(a.shape[:-2], a.strides[:-2]) for a in (x, y)
+    ):
+        return np.matmul(x, y)  # NumPy orders the result's axes as the operands have theirs
+    return np.matmul(x, y, out=empty((*batch, x.shape[-2], y.shape[-1]), x.dtype))
+
+
+def _is_tall(y: Array) -> bool:
+    return bool(
+        len(y) >= LARGE and y.shape[1] <= 64 and y.flags.c_contiguous and y.dtype.char in "fd"
+    )
+
+
+def _weigh_rows(weights: Array, y: Array) -> Array:
+    """`weights @ y` by blocks of rows. OpenBLAS would give each thread a part of every row."""
+    n = len(y) - len(y) % 128
+    blocks = weights[:n].reshape(-1, 1, 128) @ y[:n].reshape(-1, 128, y.shape[1])
+    return blocks.sum((0, 1)) + weights[n:] @ y[n:]
 
 
 def _large_matrices(x: Array, y: Array) -> bool:
@@ -44,7 +63,11 @@ def _substitute(a: Array, x: Array, lower: bool) -> None:
     if n <= _BLOCK:
         # On an upper triangle LU finds nothing to pivot or eliminate, so it only substitutes.
         order = slice(None, None, -1 if lower else 1)
-        x[..., order, :] = np.linalg.solve(np.triu(a[..., order, order]), x[..., order, :])
+        upper = np.where(_UPPER[:n, :n], a[..., order, order], 0)
+        if 2 * x.shape[-1] > n:  # a small block's inverse is as good, and far quicker to apply
+            x[...] = np.linalg.inv(upper)[..., order, order].copy() @ x
+        else:
+            x[..., order, :] = np.linalg.solve(upper, x[..., order, :])
         return
     first, second = slice(n // 2), slice(n // 2, n)
     if not lower:

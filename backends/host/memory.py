@@ -27,6 +27,11 @@ class _Block(np.ndarray[Any, Any]):
     of a lent array keep that array alive, so its death means that the block is free.
     """
 
+    @classmethod
+    def aligned(cls, size: int) -> "_Block":
+        raw = cls(size + 64, np.uint8)
+        return cls(size, np.uint8, raw, -raw.ctypes.data % 64)
+
 
 class Pool:
     """Lends blocks as arrays and takes each back when its array dies.
@@ -50,15 +55,15 @@ class Pool:
             self.idle_bytes -= size
         except IndexError:
             self._make_room()
-            block = _Block(size + 64, np.uint8)
-        array = np.ndarray(shape, dtype, block, -block.ctypes.data % 64)
+            block = _Block.aligned(size)
+        array = np.ndarray(shape, dtype, block)
         loan = weakref.ref(array, self._take_back)
         self._lent[id(loan)] = loan, block
         return array
 
     def _take_back(self, loan: weakref.ref[Any]) -> None:
         block = self._lent.pop(id(loan))[1]
-        size = block.size - 64
+        size = block.size
         self.lent_bytes -= size
         if self.idle_bytes + size <= self.most_idle_bytes:
             self.idle_bytes += size
@@ -87,11 +92,9 @@ def empty(shape: Shape, dtype: DType) -> Array:
     return _POOL.lend(shape, dtype, nbytes)
 
 
-def in_c_order(x: Array) -> bool:
-    """Whether the axes that `x` really steps along run from slowest to fastest."""
-    if x.flags.c_contiguous:
-        return True
-    steps = [abs(step) for step, n in zip(x.strides, x.shape, strict=True) if step and n > 1]
+def in_c_order(shape: Shape, strides: Shape) -> bool:
+    """Whether the axes that an array really steps along run from slowest to fastest."""
+    steps = [abs(step) for step, n in zip(strides, shape, strict=True) if step and n > 1]
     return steps == sorted(steps, reverse=True)
 
 
@@ -104,4 +107,13 @@ def copy(x: Array, *, order: Any = "K") -> Array:
 
 
 def _copies_to_c_order(x: Array) -> bool:
-    return bool(x.flags.c_contiguous) or (0 not in x.strides and in_c_order(x))
+    return bool(x.flags.c_contiguous) or (0 not in x.strides and in_c_order(x.shape, x.strides))
+
+
+def reshape(x: Array, *, shape: Shape) -> Array:
+    if x.size < LARGE or x.flags.c_contiguous:
+        return x.reshape(shape)
+    try:
+        return x.reshape(shape, copy=False)
+    except ValueError:
+        return copy(x, order="C").reshape(shape)

@@ -14,11 +14,11 @@ _LONGEST_RUN = 256
 
 def sum_(x: Array, *, axis: Shape, keepdims: bool, dtype: Any) -> Array:
     if x.size < LARGE or dtype is not None or not _suits_blas(x, axis):
-        return np.add.reduce(x, axis, dtype, None, keepdims)
+        return np.add.reduce(x, axis, dtype, keepdims=keepdims)
     first, last = axis[0], axis[-1] + 1
     before, run, after = map(math.prod, (x.shape[:first], x.shape[first:last], x.shape[last:]))
     if (after == 1 and run > _LONGEST_RUN) or (before > 1 and after > 1 and run * after < 64):
-        return np.add.reduce(x, axis, None, None, keepdims)
+        return np.add.reduce(x, axis, keepdims=keepdims)
     out = empty(x.shape[:first] + (1,) * (len(axis) * keepdims) + x.shape[last:], x.dtype)
     ones = np.ones(run, x.dtype)
     if after == 1:

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from heapq import heappop, heappush
+from itertools import repeat, starmap
 from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST_TYPES, Array, DType, Shape
+from tape.backends import HOST_TYPES, SHORT_BUFFER, Array
 from tape.core import recording, storage
-from tape.core.gradient_tape import Detail, Edge, Entry, GradientTape
-from tape.core.op import Kind, Op, Part
+from tape.core.gradient_tape import Call, Detail, Edge, Entry, GradientTape, expand
+from tape.core.op import Kind, Part
+from tape.core.pending import Pending
 from tape.core.saved import as_array, as_tensor
 from tape.core.table import ops
 from tape.core.tensor import Tensor, current, wrap
-from tape.core.vspace import Dense, Indexed, VSpace
+from tape.core.vspace import Dense, Indexed, VSpace, as_dense, negate
 
-_LENDERS = frozenset({"getitem", "reshape", "strided", "transpose"})
-"""Views whose gradient is the same view of their input's gradient."""
+_SCALING = Kind.ELEMENTWISE, Kind.REDUCTION
+_LINEAR, _WRITE = Kind.LINEAR, Kind.WRITE
 
 
 def backward(
@@ -35,10 +36,11 @@ def backward(
     frame = recording.without(tape) if consume else recording.frame()
     space = VSpace(recorded=bool(frame.recorders))
     with tape.held_still(), recording.inside(replace(frame, quiet=True)), np.errstate(all="ignore"):
+        np.setbufsize(SHORT_BUFFER)  # errstate restores it
         seeds = [(target, seed) for target, seed in seeds if tape.tag in target._tags]
         walk = _Walk(tape, space, [target._id for target, _ in seeds], set(sources), consume)
         for target, seed in seeds:
-            walk.send(target._id, target.shape, target.dtype, _enter(space, target, seed))
+            walk.pending.add(target._id, target.shape, target.dtype, _enter(space, target, seed))
         walk.run()
         return [_leave(space, walk.result(source)) for source in sources]
 
@@ -48,17 +50,13 @@ def _enter(space: VSpace, target: Tensor, seed: Any) -> Array | Dense:
         return space.ones(target.shape, target.dtype)
     if isinstance(seed, Dense):
         return seed
-    if not isinstance(seed, Tensor):
-        seed = wrap(seed) if space.recorded else seed
-    elif not space.recorded:
-        seed = storage.stable(seed)
-    return _conjugate(seed)
+    return _conjugate(seed if space.recorded else storage.stable(seed))
 
 
 def _leave(space: VSpace, g: Dense | None) -> Tensor | None:
     if g is None:
         return None
-    values = space.clean(g)
+    values = space.plain(g)
     if values.dtype.kind == "c" or not g.owned:
         values = _conjugate(values) if values.dtype.kind == "c" else ops.copy(values, order="C")
     g.owned = False  # a source may be asked for twice
@@ -81,100 +79,170 @@ class _Walk:
         sources: Collection[int],
         consume: bool,
     ) -> None:
-        self.producers, self.space = tape.producers, space
-        self.sources, self.consume = sources, consume
-        self.needed: Collection[int] = tape.usage
-        if not tape.leaves.issubset(sources):
-            self.needed = _between(tape.producers, sources, targets)
-        self.pending: dict[int, Any] = {}  # arrays as they are, or Dense
-        self.queue: list[int] = []  # a heap of negated ids
+        self.space, self.sources = space, sources
+        self.pending = Pending(space, tape.producers, sources)
         self.results: dict[int, Dense] = {}
+        self.needed: Collection[int]
+        self.entries: Iterable[tuple[int, Entry]]
+        producers = tape.producers
+        if consume and tape.leaves.issubset(sources):
+            # Every entry is downstream of a source, and the table is in order already.
+            self.needed = tape.usage
+            self.entries = starmap(producers.popitem, repeat((), len(producers)))
+        else:
+            self.needed = _between(producers, sources, targets)
+            order = sorted(self.needed & producers.keys(), reverse=True)
+            take = producers.pop if consume else producers.__getitem__
+            self.entries = zip(order, map(take, order), strict=True)
 
     def run(self) -> None:
-        pending, queue, sources, needed = self.pending, self.queue, self.sources, self.needed
-        producer = self.producers.pop if self.consume else self.producers.get
-        while queue:
-            value_id = -heappop(queue)
-            entry = producer(value_id, None)
-            if entry is None:
+        """`_step` for each entry, with the case of small plain arrays written out for speed."""
+        totals, add, sources, needed = (
+            self.pending.totals,
+            self.pending.add,
+            self.sources,
+            self.needed,
+        )
+        array = np.ndarray
+        for value_id, entry in self.entries:
+            g = totals.pop(value_id, None)
+            if g is None:
                 continue
-            g = pending.pop(value_id, None)
-            if entry[3] is not None or type(g) not in HOST_TYPES or value_id in sources:
-                self.step(value_id, entry, g)
+            plan, i, for_x, j, for_y = entry
+            if type(g) not in HOST_TYPES or value_id in sources:
+                if not plan or value_id in sources or (bare := self.space.bare(g)) is None:
+                    self._step(value_id, expand(entry), g)
+                    continue
+                g = bare
+            elif plan is None:
+                if for_y is not None:
+                    self._step(value_id, entry[1:], g)
+                    continue
+                for source, shape, dtype, rule, saved in for_x:
+                    if source in needed:
+                        add(source, shape, dtype, rule(g, *saved))
                 continue
-            # `step` and `send` for small plain arrays, where their calls would be most of the cost.
-            for source, shape, dtype, rule, saved in entry[1]:
-                if source in needed:
-                    part = rule(g, *saved) if saved else rule(g)
-                    if type(part) in HOST_TYPES and part.dtype is dtype and part.shape == shape:
-                        total = pending.get(source)
-                        if total is None:
-                            pending[source] = part
-                            heappush(queue, -source)
-                            continue
-                        if type(total) in HOST_TYPES:
-                            pending[source] = total + part
-                            continue
-                    self.send(source, shape, dtype, part)
+            if i in needed:
+                rule, shape, dtype, scalar = plan.x
+                part = rule(g) if for_x is None else rule(g, for_x)
+                kind = type(part)
+                if kind is not scalar and (
+                    kind is not array or part.dtype is not dtype or part.shape != shape
+                ):
+                    add(i, shape, dtype, part)
+                elif i not in totals:
+                    totals[i] = part
+                elif type(total := totals[i]) is kind:
+                    totals[i] = total + part
+                else:
+                    add(i, shape, dtype, part)
+            if j in needed:
+                rule, shape, dtype, scalar = plan.y
+                part = rule(g) if for_y is None else rule(g, for_y)
+                kind = type(part)
+                if kind is not scalar and (
+                    kind is not array or part.dtype is not dtype or part.shape != shape
+                ):
+                    add(j, shape, dtype, part)
+                elif j not in totals:
+                    totals[j] = part
+                elif type(total := totals[j]) is kind:
+                    totals[j] = total + part
+                else:
+                    add(j, shape, dtype, part)
 
     def result(self, source: int) -> Dense | None:
-        if source not in self.results and source in self.pending:
-            self.results[source] = _dense(self.pending.pop(source))
+        if source not in self.results and source in self.pending.totals:
+            self.results[source] = as_dense(self.pending.totals.pop(source))
         return self.results.get(source)
 
-    def step(self, value_id: int, entry: Entry, arrived: Any) -> None:
+    def _step(self, value_id: int, call: Call, arrived: Any) -> None:
         """Run the rules of one entry."""
-        op, edges, _, detail = entry
-        edges = [edge for edge in edges if edge[0] in self.needed]
-        g = self._settle(value_id, arrived)
+        op, edges, _, detail = call
+        if len(edges) != 1 or edges[0][0] not in self.needed:
+            edges = [edge for edge in edges if edge[0] in self.needed]
+        g = self._finished(value_id, arrived)
+        if op.kind is _WRITE:  # before any look at the whole mask, since a write must cost O(1)
+            if g is not None:
+                self._step_write(edges, g)
+            return
+        if g is not None and g.mask is not None:
+            g = self.space.simplify(g)
         if detail is not None and detail.joint is not None:
-            self._step_joint(value_id, op, edges, detail, g)
+            self._step_joint(value_id, edges, detail, g)
         elif g is not None:
             lifted = self.space.recorded or (detail is not None and detail.large)
+            if len(edges) > 1:
+                self.space.clean(g)  # once, and not for each input
             for edge in edges:
                 self._step_edge(op.kind, edge, g, lifted, last=edge is edges[-1])
 
-    def _settle(self, value_id: int, arrived: Any) -> Dense | None:
-        """The finished gradient of an id, or None if there is nothing to pass on."""
+    def _finished(self, value_id: int, arrived: Any) -> Dense | None:
+        """The whole gradient of an id, or None if there is nothing to pass on."""
         if arrived is None:
             return None
-        g = _dense(arrived)
-        if g.lender:
+        g = as_dense(arrived)
+        if g.borrowed:
             return None  # it has been added to its base's gradient all along
         g.lent = False
         if value_id in self.sources:
             g.owned = False
-            self.results[value_id] = Dense(g.values, g.mask, g.dirty)
-        return g if g.mask is None else self.space.simplify(g)
+            self.results[value_id] = g.like(g.values)
+        return g
 
     def _step_edge(self, kind: Kind, edge: Edge, g: Dense, lifted: bool, last: bool) -> None:
         source, shape, dtype, rule, saved = edge
-        scales = kind is Kind.ELEMENTWISE or kind is Kind.REDUCTION
-        values = g.values if scales else self.space.clean(g)
-        part, is_new = self._call(rule, values, saved, lifted)
-        if part is None:
-            return
-        mask = g.mask
-        if mask is not None and not scales:
-            mask = self._move_mask(rule, mask, saved, lifted) if kind is Kind.LINEAR else None
-        if isinstance(part, Indexed):
-            part.mask = mask
-        elif isinstance(part, Dense):
-            part.mask = part.mask if mask is None else part.mask & mask
-        elif part is values:
-            part = Dense(part, mask, g.dirty, owned=g.owned and last)
+        part: Any
+        if kind in _SCALING:
+            part, is_new = self._scale(rule, g, saved, lifted)
+        elif kind is _LINEAR:
+            part, is_new = self._move(rule, g, saved), False
         else:
-            part = Dense(part, mask, scales and mask is not None, owned=is_new and mask is None)
-        self.send(source, shape, dtype, part)
-        if not last and (not is_new or mask is not None):
+            part, is_new = self._call(rule, self.space.plain(g), saved, lifted)
+            part = Dense(part, owned=True) if is_new else part
+        if last and g.owned and type(part) is Dense and not is_new:
+            part.owned = _is_whole(part.values, g.values) and part.mask is g.mask
+        self.pending.add(source, shape, dtype, part)
+        if g.owned and not last and (not is_new or g.mask is not None):
             # If the input's gradient now holds g's own memory, nobody may add to that in place.
-            total = self.pending.get(source)
-            g.owned = g.owned and isinstance(total, Dense) and total.owned
+            g.owned = self.pending.owns(source)
 
-    def _move_mask(self, rule: Any, mask: Array, saved: tuple[Any, ...], lifted: bool) -> Array:
-        moved = self._call(rule, mask, saved, lifted)[0]
-        moved = moved.values if isinstance(moved, Indexed) else moved
-        return moved if moved.dtype.kind == "b" else moved != 0
+    def _scale(self, rule: Any, g: Dense, saved: Any, lifted: bool) -> tuple[Dense | None, bool]:
+        """An elementwise rule leaves the mask and the sign as they are, for later."""
+        if rule is negate and lifted:
+            part = g.like(g.values)
+            part.negated = not g.negated
+            return part, False
+        values = g.values
+        if lifted and saved and not self.space.recorded and 0 in values.strides:
+            values = values[tuple([slice(None if step else 1) for step in values.strides])]
+        result, is_new = self._call(rule, values, saved, lifted and bool(saved))
+        if result is None:
+            return None, False
+        part = g.like(result.values if isinstance(result, Dense) else result)
+        if values is not g.values:
+            full = np.broadcast_shapes(part.values.shape, g.values.shape)
+            part.values = self.space.spread(part.values, full)
+            is_new = is_new and 0 not in part.values.strides
+        if isinstance(result, Dense):
+            part.mask = result.mask if g.mask is None else result.mask & g.mask
+            part.dirty = result.dirty or g.mask is not None
+        elif result is not values:
+            part.dirty = g.mask is not None
+        part.owned = is_new and part.mask is None
+        return part, is_new
+
+    def _move(self, rule: Any, g: Dense, saved: Any) -> Dense | Indexed:
+        """A rule that only moves and adds elements can move the mask as well."""
+        part = self._call(rule, self.space.clean(g), saved, self.space.recorded)[0]
+        if not isinstance(part, Indexed):
+            part = Dense(part)
+        part.negated = g.negated
+        if g.mask is not None:
+            moved = self._call(rule, g.mask, saved, self.space.recorded)[0]
+            moved = moved.values if isinstance(moved, Indexed) else moved
+            part.mask = moved if moved.dtype.kind == "b" else moved != 0
+        return part  # type: ignore[no-any-return]
 
     def _call(self, rule: Any, g: Any, saved: tuple[Any, ...], lifted: bool) -> tuple[Any, bool]:
         """The result of a rule, and whether it is an array that nothing else holds.
@@ -182,112 +250,48 @@ class _Walk:
         Rules get Tensors if they are being recorded, and also if the arrays are large, so that
         their arithmetic runs on the back end's tuned kernels.
         """
+        if not saved and not lifted:
+            return rule(g), False
         if not lifted:
             return rule(g, *map(as_array, saved)), False
         if self.space.recorded:
             return rule(g, *map(as_tensor, saved)), False
         given = _lift(g)
         part = rule(given, *map(as_tensor, saved))
-        is_new = type(part) is Tensor and part is not given and part._storage is None
-        return _lower(part), is_new and bool(part.shape) and part._data.flags.writeable
+        if type(part) is Tensor and part._storage is None and part is not given:
+            return part._data, bool(part._data.shape) and part._data.flags.writeable
+        return _lower(part), False
+
+    def _step_write(self, edges: Sequence[Edge], g: Dense) -> None:
+        """The value's gradient is read out first; the base's then goes on in the same memory."""
+        load = as_tensor if self.space.recorded else as_array
+        for source, shape, dtype, rule, saved in edges[::-1]:
+            part = rule((self.space, g, len(edges) == 1), *map(load, saved))
+            self.pending.add(source, shape, dtype, part)
 
     def _step_joint(
-        self, value_id: int, op: Op, edges: Sequence[Edge], detail: Detail, g: Dense | None
+        self, value_id: int, edges: Sequence[Edge], detail: Detail, g: Dense | None
     ) -> None:
-        space, given = self.space, g and self.space.clean(g)
-        if detail.outputs:
-            others = {i: self._settle(i, self.pending.pop(i, None)) for i in detail.outputs}
-            others[value_id] = g
-            if not any(others.values()):
-                return
-            given = tuple(other and space.clean(other) for other in others.values())
-        elif g is None:
+        space = self.space
+        all_g = {i: self._finished(i, self.pending.totals.pop(i, None)) for i in detail.outputs}
+        all_g[value_id] = g
+        if not edges or not any(all_g.values()):
             return
-        if not edges:
-            return
+        given = tuple([one and space.plain(one) for one in all_g.values()])
         needs = tuple([source in self.needed for source in detail.sources])
         saved = tuple([needs if value is Part.NEEDS else value for value in detail.saved])
-        assert detail.joint is not None
-        if op.kind is Kind.WRITE:
-            parts = detail.joint((space, g), *map(as_tensor if space.recorded else as_array, saved))
-        else:
-            parts = self._call(detail.joint, given, saved, space.recorded or detail.large)[0]
-        for source, shape, dtype, pick, _ in reversed(edges):
-            self.send(source, shape, dtype, pick(parts))
-
-    def send(self, source: int, shape: Shape, dtype: DType, part: Any) -> None:
-        """Add a rule's result to the gradient of `source`."""
-        if part is None:
-            return
-        if type(part) is Indexed:
-            order = part.window and part.window.order
-            total = self._buffer(source, shape, dtype, order)
-            if order is None or self.space.own(total, order) is total:
-                self.space.add_indexed(total, part)
-                return
-            apart = self.space.own(self.space.nothing(shape, dtype, masked=True), order)
-            self.space.add_indexed(apart, part)
-            part = apart
-        g = _dense(part)
-        if g.mask is not None and source not in self.producers:
-            g = Dense(self.space.clean(g), owned=g.owned)  # a mask has nothing left to protect
-        g = self.space.project(g, shape, dtype)
-        total = self.pending.get(source)
-        if total is not None:
-            g = self.space.add(_dense(total), g)
-        else:
-            heappush(self.queue, -source)
-        plain = g.mask is None and not g.lender and (not g.owned or g.values.size < 64)
-        self.pending[source] = g.values if plain and not g.lent else g
-
-    def _buffer(self, source: int, shape: Shape, dtype: DType, order: Shape | None) -> Dense:
-        """The gradient of `source`, in memory that can be added to in place.
-
-        A view borrows that memory from its input, so reading one element through any number of
-        views costs O(1), and not the size of each view.
-        """
-        views = []
-        while not self._owns(source) and (entry := self._lending_view(source)):
-            views.append((source, shape, dtype, order, entry))
-            source, shape, dtype = entry[1][0][:3]
-            order = entry[2]["window"].order if "window" in entry[2] else None
-        total = self._own(source, shape, dtype, order)
-        for source, shape, dtype, order, (op, _, attrs, _) in reversed(views):  # noqa: PLR1704
-            loan = self.space.lend(total, getattr(ops, op.name), attrs)
-            if loan is None:
-                total = self._own(source, shape, dtype, order)
-                continue
-            if source in self.pending:
-                self.space.add(loan, _dense(self.pending[source]))
-            else:
-                heappush(self.queue, -source)
-            total = self.pending[source] = loan
-        return total
-
-    def _owns(self, source: int) -> bool:
-        total = self.pending.get(source)
-        return isinstance(total, Dense) and total.owned
-
-    def _lending_view(self, source: int) -> Entry | None:
-        entry = self.producers.get(source)
-        if entry is None or entry[0].name not in _LENDERS or source in self.sources:
-            return None
-        return entry
-
-    def _own(self, source: int, shape: Shape, dtype: DType, order: Shape | None) -> Dense:
-        total: Any = self.pending.get(source)
-        if total is None:
-            heappush(self.queue, -source)
-            total = self.space.nothing(shape, dtype, masked=source in self.producers)
-        total = _dense(total)
-        if not (total.lent or total.lender):  # memory that is shared out must stay where it is
-            total = self.space.own(total, order)
-        self.pending[source] = total
-        return total  # type: ignore[no-any-return]
+        lifted = space.recorded or detail.large
+        parts = self._call(detail.joint, given if detail.outputs else given[0], saved, lifted)[0]
+        for source, shape, dtype, pick, _ in edges:
+            self.pending.add(source, shape, dtype, pick(parts))
 
 
-def _dense(g: Any) -> Dense:
-    return g if isinstance(g, Dense) else Dense(g)
+def _is_whole(part: Array, values: Array) -> bool:
+    """Whether `part` is `values`, or a rearrangement of all its elements in the same memory."""
+    if part is values:
+        return True
+    same = type(part) is np.ndarray and part.size == values.size and part.dtype == values.dtype
+    return same and part.flags.writeable and part.flags.forc and part.ndim > 0
 
 
 def _lift(g: Any) -> Any:
@@ -310,21 +314,20 @@ def _lower(part: Any) -> Any:
 
 
 def _between(
-    producers: dict[int, Entry], sources: Collection[int], targets: Sequence[int]
+    producers: Mapping[int, Entry], sources: Collection[int], targets: Sequence[int]
 ) -> set[int]:
     """The sources, and the ids that lie on a path from one of them to a target."""
     oldest = min(sources, default=0)
-    seen, work = set(targets), list(targets)
+    inputs: dict[int, Sequence[int]] = {}
+    work = list(targets)
     while work:
-        if entry := producers.get(work.pop()):
-            for edge in entry[1]:
-                if edge[0] > oldest and edge[0] not in seen:
-                    seen.add(edge[0])
-                    work.append(edge[0])
+        value_id = work.pop()
+        if value_id > oldest and value_id not in inputs and (entry := producers.get(value_id)):
+            ids = (entry[1], entry[3]) if entry[0] else [edge[0] for edge in entry[2]]
+            inputs[value_id] = ids
+            work += ids
     needed = set(sources)
-    for value_id in sorted(seen):
-        if entry := producers.get(value_id):
-            for edge in entry[1]:
-                if edge[0] in needed:
-                    needed.add(value_id)
+    for value_id in sorted(inputs):
+        if not needed.isdisjoint(inputs[value_id]):
+            needed.add(value_id)
     return needed

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import itemgetter
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tape.backends import LARGE, DType, Shape
 from tape.core import recording
-from tape.core.op import Op, Part, Rule
+from tape.core.op import Kind, Op, Part, Rule
 from tape.core.saved import Journaled, Several, Traced, arrays_in, save
 from tape.core.tensor import Tensor
 
@@ -23,8 +24,29 @@ from tape.core.tensor import Tensor
 Edge: TypeAlias = tuple[int, Shape, DType, Callable[..., Any], tuple[Any, ...]]
 """The way to one tracked input: its id, shape and dtype, the rule, and the rule's arguments."""
 
-Entry: TypeAlias = tuple[Op, Sequence[Edge], Mapping[str, Any], "Detail | None"]
-"""One call: the op, its edges and its attributes, and a Detail unless the rules can simply run."""
+Call: TypeAlias = tuple[Op, Sequence[Edge], Mapping[str, Any], "Detail | None"]
+"""The op, its edges and its attributes, and a Detail unless the rules can simply be run."""
+
+Entry: TypeAlias = tuple[Any, Any, Any, Any, Any]
+"""`(None, *call)`, or compactly `(plan, id of x, saved for x, id of y, saved for y)`."""
+
+NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
+
+
+def expand(entry: Entry) -> Call:
+    plan, i, for_x, j, for_y = entry
+    if plan is None:
+        return entry[1:]
+    edges: list[Edge] = []
+    if i:
+        edges.append(
+            (i, plan.x.shape, plan.x.dtype, plan.x.rule, () if for_x is None else (for_x,))
+        )
+    if j:
+        edges.append(
+            (j, plan.y.shape, plan.y.dtype, plan.y.rule, () if for_y is None else (for_y,))
+        )
+    return plan.op, edges, {"key": for_x} if plan.op.view else NO_ATTRS, None
 
 
 @dataclass(slots=True)
@@ -41,7 +63,8 @@ class Detail:
     """The ids of the outputs, if there are several."""
 
 
-_SMALL, _LARGE = Detail(large=False), Detail(large=True)
+SMALL_CALL, LARGE_CALL = Detail(large=False), Detail(large=True)
+_ATTR, _INPUT, _SHAPE, _POSITION = Part.ATTR, Part.INPUT, Part.SHAPE, Part.POSITION
 _WRAPPED = (Traced, Journaled, Several)
 
 
@@ -64,7 +87,7 @@ class GradientTape(recording.Recorder):
         """Forget everything. No existing Tensor is tracked afterwards."""
         self.tag.retire()
         self.tag = recording.Tag(self)
-        self.tags = (self.tag,)
+        self.tags, self.dead = (self.tag,), self.tag.dead
         self.usage: dict[int, int] = {}
         self.producers: dict[int, Entry] = {}
         self.leaves: set[int] = set()
@@ -85,7 +108,7 @@ class GradientTape(recording.Recorder):
     def record(
         self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: Sequence[Tensor]
     ) -> None:
-        if self.tag.dead:
+        if self.dead:
             self.prune()
         tag, usage, rules = self.tag, self.usage, op.rules
         call = _Call(self, inputs, attrs, outputs)
@@ -105,7 +128,8 @@ class GradientTape(recording.Recorder):
                     edges.append((x._id, data.shape, data.dtype, rule.function, saved))
             elif type(x) is np.ndarray and x.size > largest:
                 largest = x.size
-        detail = _LARGE if largest >= LARGE else _SMALL if call.wrapped else None
+        special = call.wrapped or op.kind is Kind.WRITE
+        detail = LARGE_CALL if largest >= LARGE else SMALL_CALL if special else None
         if op.joint is not None:
             detail = Detail(
                 largest >= LARGE,
@@ -116,7 +140,7 @@ class GradientTape(recording.Recorder):
             )
         for edge in edges:
             usage[edge[0]] += 1
-        entry = op, edges, attrs, detail
+        entry = None, op, edges, attrs, detail
         for output in outputs:
             usage[output._id] = int(tag in output._tags)
             self.producers[output._id] = entry
@@ -126,7 +150,7 @@ class GradientTape(recording.Recorder):
         if self._lock.acquire(blocking=False):
             try:
                 if not self._readers:
-                    self.delete_trace(self.tag.dead)
+                    self.delete_trace(self.dead)
             finally:
                 self._lock.release()
 
@@ -145,7 +169,7 @@ class GradientTape(recording.Recorder):
                 del usage[value_id]
                 self.leaves.discard(value_id)
                 continue
-            _, edges, _, detail = producers[value_id]
+            _, edges, _, detail = expand(producers[value_id])
             outputs = (detail and detail.outputs) or (value_id,)
             if not any(map(usage.get, outputs)):
                 for output in outputs:
@@ -164,17 +188,17 @@ class GradientTape(recording.Recorder):
             with self._lock:
                 self._readers -= 1
 
-    def entries(self) -> list[Entry]:
+    def calls(self) -> list[Call]:
         """The ops that can still matter, in order."""
         self.prune()
-        return list({id(entry): entry for entry in list(self.producers.values())}.values())
+        entries = {id(entry): entry for entry in list(self.producers.values())}
+        return list(map(expand, entries.values()))
 
 
-def saved_arrays(entry: Entry) -> Iterator[Any]:
-    _, edges, _, detail = entry
+def saved_arrays(call: Call) -> Iterator[Any]:
+    _, edges, _, detail = call
     for saved in [edge[4] for edge in edges] + [detail.saved if detail else ()]:
-        for value in saved:
-            yield from arrays_in(value)
+        yield from arrays_in(saved)
 
 
 class _Call:
@@ -196,13 +220,13 @@ class _Call:
     def arguments(self, rule: Rule, position: int) -> tuple[Any, ...]:
         values: list[Any] = []
         for part, which in rule.parts:
-            if part is Part.ATTR:
+            if part is _ATTR:
                 value = self.attrs[which]
-            elif part is Part.INPUT:
+            elif part is _INPUT:
                 value = self._keep(self.inputs[which])
-            elif part is Part.SHAPE:
+            elif part is _SHAPE:
                 value = getattr(self.inputs[which], "shape", ())
-            elif part is Part.POSITION:
+            elif part is _POSITION:
                 value = position
             elif part is Part.OUT:
                 outputs = self.outputs

@@ -69,26 +69,32 @@ class Op:
     rest: str | None = None
     """The name of any further inputs."""
     attrs: tuple[str, ...] = ()
-    """Keyword arguments that are not arrays. Their values must be immutable."""
+    """Immutable keyword arguments. `axis` is a non-negative int or a tuple of them, and an op
+    that has it treats all other axes alike."""
     view: bool = False
     """Whether the result may be a view of the first input."""
+    stacked: bool = False
+    """Whether all inputs are stacks of items of one rank, whose leading axes broadcast."""
     rules: list[Rule | None] = field(init=False)
     """One for each input and one for the rest. None stands for a derivative of zero."""
     joint: Rule | None = None
     """In place of `rules`: one that returns a tuple, for ops whose gradients share their work."""
+    jvp: Rule | None = None
+    """For forward mode, where neither the kind nor transposing the rules will do."""
 
     def __post_init__(self) -> None:
         constant = self.kind is Kind.CONSTANT
         self.rules = [None if constant else self._missing(name) for name in self.parameters]
 
     @classmethod
-    def from_function(cls, function: Kernel, kind: Kind, view: bool) -> Op:
+    def from_function(
+        cls, function: Kernel, kind: Kind, view: bool = False, stacked: bool = False
+    ) -> Op:
         """Positional parameters are the inputs, and keyword-only ones the attributes."""
         spec = inspect.getfullargspec(function)
         name = function.__name__.rstrip("_")
-        return cls(
-            name, kind, function, tuple(spec.args), spec.varargs, tuple(spec.kwonlyargs), view
-        )
+        inputs, attrs = tuple(spec.args), tuple(spec.kwonlyargs)
+        return cls(name, kind, function, inputs, spec.varargs, attrs, view, stacked)
 
     @property
     def parameters(self) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from tape.errors import TapeError
 
 PRIMITIVES: dict[str, TapeOperation] = {}
 
+_CONSTANT = Kind.CONSTANT
 _READY = (HOST_TYPES - {np.ndarray}) | {float, int, complex, bool, type(None)}
 
 
@@ -88,7 +89,7 @@ def offer(
     op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: Sequence[Tensor]
 ) -> None:
     """Show a call to each active recorder that tracks one of its inputs, outermost first."""
-    if op.kind is Kind.CONSTANT:
+    if op.kind is _CONSTANT:
         return
     frame = recording.frame()
     tags: tuple[recording.Tag, ...] = ()
@@ -108,7 +109,7 @@ def show(
     attrs: Mapping[str, Any],
     outputs: Sequence[Tensor],
 ) -> None:
-    tags = tuple([recorder.tag for recorder in recorders])
+    tags = recorders[0].tags if len(recorders) == 1 else tuple([r.tag for r in recorders])
     differentiable = False
     for output in outputs:
         if is_inexact(output._data.dtype):
@@ -127,6 +128,8 @@ def register(operation: TapeOperation) -> TapeOperation:
     return operation
 
 
-def primitive(kind: Kind, *, view: bool = False) -> Callable[[Kernel], TapeOperation]:
+def primitive(
+    kind: Kind, *, view: bool = False, stacked: bool = False
+) -> Callable[[Kernel], TapeOperation]:
     """Define an op by its NumPy code: inputs by position, attributes as keyword-only parameters."""
-    return lambda function: register(TapeOperation(Op.from_function(function, kind, view)))
+    return lambda function: register(TapeOperation(Op.from_function(function, kind, view, stacked)))

@@ -38,6 +38,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.tag = Tag(self)
+        self.tags = (self.tag,)  # shared by all the Tensors that only this recorder tracks
         self.is_open = False
         self.pauses = 0
 

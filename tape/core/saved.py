@@ -83,7 +83,7 @@ def _guard(x: Tensor) -> Array | Journaled:
     if data.size <= _ALWAYS_COPY or max(4 * data.size, home.copied) <= base._data.size:
         home.copied += data.size
         return backend_of(data).copy(data)
-    journal = home.journal and home.journal()
+    journal = home.journal() if home.journal else None
     if journal is None:
         journal = Journal(base._data)
         home.journal = weakref.ref(journal)
@@ -144,6 +144,6 @@ def arrays_in(value: Any) -> Iterator[Array]:
         yield from arrays_in(value.value)
     elif type(value) is Journaled:
         yield value.journal.buffer
-    elif type(value) is Several:
+    elif isinstance(value, tuple):
         for item in value:
             yield from arrays_in(item)

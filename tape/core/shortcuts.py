@@ -1,166 +1,219 @@
 """`TapeOperation` and `GradientTape.record` in one step, for the commonest calls.
 
-On a small array the general path costs several times the arithmetic. These functions cover small
-host arrays under at most one tape, write exactly the entry that `record` would, and hand anything
-else to the general path. They repeat themselves because a helper's call would cost a tenth of it.
+The general path costs several times the arithmetic on a small array. These functions cover host
+arrays under at most one tape, record what `record` would, and hand anything else to the general
+path. They repeat themselves because each call of a helper would add a twentieth to their time.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
-from operator import itemgetter
-from types import MappingProxyType
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST_TYPES, LARGE, Shape
+from tape.backends import HOST_TYPES, LARGE, Kernel
 from tape.core import storage
+from tape.core.gradient_tape import LARGE_CALL, NO_ATTRS, SMALL_CALL
 from tape.core.op import Kind, Part
 from tape.core.operation import TapeOperation
+from tape.core.plans import Plan, Spec, array_spec, constants, tensor_spec
 from tape.core.recording import frame
-from tape.core.storage import stable
-from tape.core.tensor import Tensor, next_id
+from tape.core.saved import save
+from tape.core.tensor import Tensor, current, next_id, wrap
 
 _NUMBERS = (HOST_TYPES - {np.ndarray, np.object_}) | {float, int, bool}
 """Not `complex`: `1j * np.float64(2)` is Python's product, and gives no NumPy scalar."""
-_NO_ATTRS: Any = MappingProxyType({})
-_PRUNE_EVERY = 32
+_ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide"})
+_MOST_PLANS = 4096
+_MOST_COPIED = 256
+_PRUNE_AT = 64
+_INPUT = Part.INPUT
 _new = object.__new__
 
 
-def _plan(operation: TapeOperation) -> list[Any]:
-    """For each input, its rule and a function that picks its arguments from `(*inputs, out)`."""
-    plan: list[Any] = []
-    for rule in operation.op.rules:
-        assert rule is not None
-        assert all(part in (Part.INPUT, Part.OUT) for part, _ in rule.parts)
-        at = [-1 if part is Part.OUT else which for part, which in rule.parts]
-        one_or_none = slice(at[0], at[0] + 1 or None) if at else slice(0)
-        plan += rule.function, itemgetter(*at) if len(at) > 1 else itemgetter(one_or_none)
-    return plan
+def _is_small(spec: Any) -> bool:
+    if not isinstance(spec, Spec):
+        return spec in _NUMBERS
+    return spec.type in HOST_TYPES and spec.dtype.kind != "O" and spec.size < LARGE
 
 
-def unary(operation: TapeOperation, kernel: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    op, plan = operation.op, []
-    constant = op.kind is Kind.CONSTANT
+def unary(operation: TapeOperation, kernel: Kernel) -> Callable[[Any], Any]:
+    """The op as a function. `kernel` is the quickest way to compute it on a small array."""
+    op, large = operation.op, _large(operation, operation)
+    records = op.kind is not Kind.CONSTANT
+    plans: dict[Spec, Plan] = {}
 
     def call(x: Any) -> Any:
-        if not isinstance(x, Tensor) or x._data.size >= LARGE:
+        if not isinstance(x, Tensor):
             return operation(x)
-        a = x._data if x._storage is None else stable(x)
+        spec = x._spec or tensor_spec(x)
+        if (plan := plans.get(spec)) is None:
+            if len(plans) > _MOST_PLANS:
+                plans.clear()
+            plan = plans[spec] = Plan(op, [spec], None if _is_small(spec) else large)
+        if plan.instead:
+            return plan.instead(x)
+        a = x._data if x._storage is None else storage.stable(x)
         tape = None
-        if x._tags and not constant:
-            tape = frame().solo
-            if tape is None:
-                return operation(x)
+        if records and x._tags and (tape := frame().solo) is None:
+            return operation(x)
         out = _new(Tensor)
         out._tags, out._storage = (), None
         out._data = c = kernel(a)
+        out._spec = plan.spec or plan.learn(c)
         out._id = k = next_id()
         if tape is not None and (i := x._id) in (usage := tape.usage):
-            if not plan:
-                plan[:] = _plan(operation)  # rules are attached after their ops are defined
             usage[i] += 1
             usage[k] = 1
-            edge = i, a.shape, a.dtype, plan[0], plan[1]((a, c))
-            tape.producers[k] = op, (edge,), _NO_ATTRS, None
+            tape.producers[k] = plan, i, plan.pick_x((a, None, c, None)), 0, None
             out._tags = tape.tags
-            if len(tape.tag.dead) > _PRUNE_EVERY:
+            if len(tape.dead) > _PRUNE_AT:
                 tape.prune()
         return out
 
     return call
 
 
-@lru_cache(maxsize=1024)
-def _small_broadcast(a: Shape, b: Shape) -> bool:
-    pairs = zip(a[::-1] + (1,) * len(b), b[::-1] + (1,) * len(a), strict=True)
-    return math.prod(map(max, pairs)) < LARGE
-
-
-def _small_product(a: Shape, b: Shape) -> bool:
-    return len(a) <= 2 >= len(b) and math.prod(a) < LARGE > math.prod(b)
-
-
 def binary(
-    operation: TapeOperation,
-    kernel: Callable[[Any, Any], Any],
-    otherwise: Callable[[Any, Any], Any],
+    operation: TapeOperation, kernel: Kernel, general: Kernel, large: Kernel | None = None
 ) -> Callable[[Any, Any], Any]:
-    op, plan = operation.op, []
-    constant = op.kind is Kind.CONSTANT
-    is_small = _small_product if op.kind is Kind.MULTILINEAR else _small_broadcast
+    """As `unary`. `general` takes the calls that are not covered, and `large` large operands."""
+    op, large = operation.op, large or _large(operation, general)
+    records = op.kind is not Kind.CONSTANT
+    plans: defaultdict[Any, dict[Any, Plan]] = defaultdict(dict)
+
+    def make_plan(*specs: Any) -> Plan:
+        arrays = [spec for spec in specs if isinstance(spec, Spec)]
+        if not arrays:
+            plan = Plan(op, specs, general)
+        elif not (all(map(_is_small, specs)) and _has_small_result(op.kind, arrays)):
+            plan = Plan(op, specs, large)
+        else:
+            plan = Plan(op, specs)
+            floats = arrays[0].shape and arrays[0].dtype.kind == "f"
+            if floats and (float in specs or int in specs) and op.name in _ARITHMETIC:
+                plan.constant = constants(arrays[0].dtype)
+        if max(len(plans), len(plans[specs[0]])) ** 2 > 16 * _MOST_PLANS:
+            plans.clear()
+        plans[specs[0]][specs[1]] = plan
+        return plan
 
     def call(x: Any, y: Any) -> Any:
-        i = j = 0
-        if type(x) in _NUMBERS:
-            if not isinstance(y, Tensor):
-                return otherwise(x, y)
-            a, size = x, 1
-        elif isinstance(x, Tensor) and (size := x._data.size) < LARGE:
-            a = x._data if x._storage is None else stable(x)
-            if x._tags:
-                i = x._id
-        elif type(x) is np.ndarray and (size := x.size) < 256 and x.dtype.kind != "O":
-            if not isinstance(y, Tensor):
-                return otherwise(x, y)
-            a = x.copy("K")
+        p: Any
+        q: Any
+        shaky = False  # whether an operand's memory may change while the tape holds it
+        if isinstance(x, Tensor):
+            if x._storage is not None:
+                x._storage.sync(x)
+                shaky = x._storage.exclusive
+            a, p, i = x._data, x._spec or tensor_spec(x), x._id if x._tags else 0
+        elif type(x) is np.ndarray:
+            if x.size >= _MOST_COPIED or not isinstance(y, Tensor):
+                return general(x, y)
+            a, p, i = x.copy("K"), array_spec(x), 0
         else:
-            return otherwise(x, y)
-
-        if type(y) in _NUMBERS:
-            b = y
-        elif isinstance(y, Tensor):
-            b = y._data
-            if size * b.size >= LARGE and not is_small(np.shape(a), b.shape):
-                return otherwise(x, y)
+            a, p, i = x, type(x), 0
+        if isinstance(y, Tensor):
             if y._storage is not None:
-                b = stable(y)
-            if y._tags:
-                j = y._id
-        elif type(y) is np.ndarray and y.size < 256 and y.dtype.kind != "O":
-            if size * y.size >= LARGE and not is_small(a.shape, y.shape):
-                return otherwise(x, y)
-            b = y.copy("K")
+                y._storage.sync(y)
+                shaky |= y._storage.exclusive
+            b, q, j = y._data, y._spec or tensor_spec(y), y._id if y._tags else 0
+        elif type(y) is np.ndarray:
+            if y.size >= _MOST_COPIED or not isinstance(x, Tensor):
+                return general(x, y)
+            b, q, j = y.copy("K"), array_spec(y), 0
         else:
-            return otherwise(x, y)
-
+            b, q, j = y, type(y), 0
+        try:
+            plan = plans[p][q]
+        except KeyError:
+            plan = make_plan(p, q)
+        if plan.instead:
+            return plan.instead(x, y)
+        if shaky:
+            a, b = a if a is x else a.copy("K"), b if b is y else b.copy("K")
+        if plan.constant:  # zero is left alone, as the cache would confuse its two signs
+            if b is y:
+                b = b and plan.constant(b)
+            else:
+                a = a and plan.constant(a)
+        tape = None
+        if (i or j) and records and (tape := frame().solo) is None:
+            return general(x, y)
         out = _new(Tensor)
         out._tags, out._storage = (), None
-        if constant or not (i or j):
-            out._data, out._id = kernel(a, b), next_id()
-            return out
-        tape = frame().solo
-        if tape is None:
-            return otherwise(x, y)
         out._data = c = kernel(a, b)
+        out._spec = plan.spec or plan.learn(c)
         out._id = k = next_id()
-        if not plan:
-            plan[:] = _plan(operation)
-        usage = tape.usage
-        edges: Any
+        if tape is None:
+            return out
+        usage, values = tape.usage, (a, b, c, None)
         if i in usage:
             usage[i] += 1
-            values = a, b, c
-            edge = i, a.shape, a.dtype, plan[0], plan[1](values)
             if j in usage:
                 usage[j] += 1
-                edges = edge, (j, b.shape, b.dtype, plan[2], plan[3](values))
+                tape.producers[k] = plan, i, plan.pick_x(values), j, plan.pick_y(values)
             else:
-                edges = (edge,)
+                tape.producers[k] = plan, i, plan.pick_x(values), 0, None
         elif j in usage:
             usage[j] += 1
-            edges = ((j, b.shape, b.dtype, plan[2], plan[3]((a, b, c))),)
+            tape.producers[k] = plan, 0, None, j, plan.pick_y(values)
         else:
             return out
         usage[k] = 1
-        tape.producers[k] = op, edges, _NO_ATTRS, None
         out._tags = tape.tags
-        if len(tape.tag.dead) > _PRUNE_EVERY:
+        if len(tape.dead) > _PRUNE_AT:
             tape.prune()
+        return out
+
+    return call
+
+
+def _has_small_result(kind: Kind, operands: Sequence[Spec]) -> bool:
+    shapes = [spec.shape for spec in operands]
+    if kind is Kind.MULTILINEAR:
+        return all(len(shape) <= 2 for shape in shapes)
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    return math.prod(map(max, zip(*padded, strict=True))) < LARGE
+
+
+def _large(operation: TapeOperation, general: Kernel) -> Kernel:
+    """Large arrays push the interpreter out of the cache, so its steps count here too."""
+    op = operation.op
+    records = op.kind is not Kind.CONSTANT
+
+    def call(*inputs: Any) -> Any:
+        arrays, tracked = [], False
+        for x in inputs:
+            if isinstance(x, Tensor) and type(x._data) in HOST_TYPES:
+                arrays.append(x._data if x._storage is None else current(x))
+                tracked = tracked or bool(x._tags)
+            elif type(x) in _NUMBERS:
+                arrays.append(x)
+            else:
+                return general(*inputs)
+        tape = None
+        if tracked and records:
+            tape = frame().solo
+            if tape is None or (len(inputs) == 2 and inputs[0] is inputs[1]):
+                return general(*inputs)
+        out = wrap(operation.host_kernel(*arrays))
+        if tape is not None:
+            usage, edges = tape.usage, []
+            for x, a, rule in zip(inputs, arrays, op.rules, strict=True):
+                if x is not a and x._id in usage and rule:
+                    usage[x._id] += 1
+                    named = [inputs[at] if part is _INPUT else out for part, at in rule.parts]
+                    saved = tuple([save(value, tape, traced=False) for value in named])
+                    edges.append((x._id, a.shape, a.dtype, rule.function, saved))
+            if edges:
+                usage[out._id], out._tags = 1, tape.tags
+                tape.producers[out._id] = None, op, edges, NO_ATTRS, LARGE_CALL
+                tape.prune()
         return out
 
     return call
@@ -169,31 +222,103 @@ def binary(
 def index(operation: TapeOperation) -> Callable[[Tensor, Any], Any]:
     """`x[key]` for a basic key. The size of `x` does not matter: no element is touched."""
     op = operation.op
+    plans: dict[Spec, Plan] = {}
 
     def call(x: Tensor, key: Any) -> Any:
         if x._storage is not None:
             x._storage.sync(x)
         tape = None
-        if x._tags and (tape := frame().solo) is None:
+        if x._tags and ((tape := frame().solo) is None or key is None):
             return operation(x, key=key)
-        a = x._data
         out = _new(Tensor)
-        out._tags, out._storage = (), None
-        out._data = c = a[key]
+        out._tags, out._storage, out._spec = (), None, None
+        out._data = c = x._data[key]
         out._id = k = next_id()
         if type(c) is np.ndarray:
             if x._storage is None:
                 storage.of(x)
                 out._data = x._data[key]
             storage.link(out, x, key)
+        else:
+            out._spec = _SCALAR_SPECS.get(type(c))
         if tape is not None and (i := x._id) in (usage := tape.usage):
+            spec = x._spec or tensor_spec(x)
+            if (plan := plans.get(spec)) is None:
+                if len(plans) > _MOST_PLANS:
+                    plans.clear()
+                plan = plans[spec] = Plan(op, [spec])
             usage[i] += 1
             usage[k] = 1
-            edge = i, a.shape, a.dtype, op.rules[0].function, (key,)  # type: ignore[union-attr]
-            tape.producers[k] = op, (edge,), {"key": key}, None
+            tape.producers[k] = plan, i, key, 0, None
             out._tags = tape.tags
-            if len(tape.tag.dead) > _PRUNE_EVERY:
+            if len(tape.dead) > _PRUNE_AT:
                 tape.prune()
+        return out
+
+    return call
+
+
+_SCALAR_SPECS = {kind: array_spec(kind()) for kind in (np.float64, np.float32, np.complex128)}
+
+
+def assign(operation: TapeOperation) -> Callable[[Tensor, Any, Any], None]:
+    """`x[key] = value` for a basic key and a small part of an `x` that needs no guard."""
+    op = operation.op
+
+    def call(x: Tensor, key: Any, value: Any) -> Any:
+        home, tape, a = x._storage, frame().solo, x._data
+        if not (
+            tape is not None
+            and x._tags is tape.tags
+            and type(home) is storage.Storage
+            and home.exclusive
+            and home.journal is None
+            and type(value) is Tensor
+            and (type(key) is int or a[key].size < a.size)
+        ):
+            return operation(x, value, key=key)
+        a[key] = b = value._data if value._storage is None else current(value)
+        home.version += 1
+        rules: Any = op.rules
+        usage, saved = tape.usage, ((), None, key)
+        edges = [(x._id, a.shape, a.dtype, rules[0].function, saved)]  # takes over the count of x
+        if (j := value._id) in usage:
+            usage[j] += 1
+            edges.append((j, b.shape, b.dtype, rules[1].function, saved))
+        x._id = k = next_id()
+        usage[k] = 1
+        tape.producers[k] = None, op, edges, {"window": None, "key": key}, SMALL_CALL
+        return None
+
+    return call
+
+
+def pack(operation: TapeOperation) -> Callable[[Sequence[Any]], Any]:
+    """`np.array([a, b, c])` of scalars, or None if the items are anything else."""
+    op, attrs = operation.op, {"axis": 0}
+
+    def call(items: Sequence[Any]) -> Any:
+        tape = frame().solo
+        if tape is None:
+            return None
+        usage, rule = tape.usage, op.rules[0].function  # type: ignore[union-attr]
+        values, edges = [], []
+        for position, x in enumerate(items):
+            if type(x) is Tensor and x._storage is None and type(a := x._data) in _NUMBERS:
+                values.append(a)
+                if x._id in usage:
+                    edges.append((x._id, (), a.dtype, rule, (position, 0)))
+            elif type(x) is float or type(x) is int:
+                values.append(x)
+            else:
+                return None
+        if not edges:
+            return None
+        out = wrap(np.array(values))
+        for edge in edges:
+            usage[edge[0]] += 1
+        usage[out._id], out._tags = 1, tape.tags
+        tape.producers[out._id] = None, op, edges, attrs, None
         return out
 
     return call

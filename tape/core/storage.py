@@ -56,7 +56,7 @@ class Storage:
     def prepare_write(self, x: Tensor, window: Window | None, key: Any) -> None:
         """Make it safe to overwrite these elements of `x` in place."""
         if self.exclusive:
-            journal = self.journal and self.journal()
+            journal = self.journal() if self.journal else None
             if journal is None or journal.note(window, key):
                 return
         x._data = backend_of(x._data).copy(x._data)
@@ -120,7 +120,11 @@ def _is_dense(array: Array) -> bool:
 def link(x: Tensor, parent: Tensor, key: Any) -> None:
     """Make `x` a view of the base of `parent`, if it shares their memory."""
     data, held = x._data, parent._data
-    if data.base is held or data is held or (data.base is not None and np.may_share_memory(data, held)):
+    if (
+        data.base is held
+        or data is held
+        or (data.base is not None and np.may_share_memory(data, held))
+    ):
         above = of(parent)
         if isinstance(above, View):
             x._storage = View(above.base, above.storage, NO_KEY)

@@ -13,6 +13,7 @@ from tape.core import recording
 from tape.errors import GradientLostError, TapeError, describe
 
 if TYPE_CHECKING:
+    from tape.core.plans import Spec
     from tape.core.storage import Storage, View
 
 next_id = itertools.count(1).__next__
@@ -27,13 +28,14 @@ class Tensor:
     It has ndarray's attributes, methods and operators, and NumPy's functions accept it.
     """
 
-    __slots__ = ("__weakref__", "_data", "_id", "_storage", "_tags", "_watched_as")
+    __slots__ = ("__weakref__", "_data", "_id", "_spec", "_storage", "_tags", "_watched_as")
     __array_priority__ = 1000.0
 
     _data: Array  # the back end's array, or a NumPy scalar where NumPy would give one
     _id: int  # names the present value; a write brings a new one
     _tags: tuple[recording.Tag, ...]  # the recorders that know `_id`
     _storage: Storage | View | None  # None until the first view or write
+    _spec: Spec | None  # its shape and dtype as shortcuts look them up; None until one does
     _watched_as: dict[recording.Tag, int]  # the id when each tape watched it; unset until then
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -160,7 +162,8 @@ _AS_NUMBER = (
 def wrap(data: Array) -> Tensor:
     """A new Tensor over `data`, to which nobody may write from now on."""
     x = object.__new__(Tensor)
-    x._data, x._id, x._tags, x._storage = data, next_id(), (), None
+    x._data, x._id, x._tags = data, next_id(), ()
+    x._storage = x._spec = None
     return x
 
 

@@ -11,6 +11,7 @@ that merely came out of arithmetic is not marked: `sqrt(x) ** 2` at 0 stays a lo
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,29 +30,37 @@ _BOOL = np.dtype(bool)
 class Indexed:
     """Zero, but for `values` added at `window.of(x)[key]`. It makes `x[i]` cost O(1)."""
 
-    __slots__ = ("indices", "key", "mask", "values", "window")
+    __slots__ = ("indices", "key", "mask", "negated", "values", "window")
 
     def __init__(
         self, values: Array, key: Any, indices: Sequence[Array] = (), window: Window | None = None
     ) -> None:
         self.values, self.key, self.indices, self.window = values, key, indices, window
         self.mask: Array | None = None
+        self.negated = False
 
 
 class Dense:
-    """An array, with what is known about it."""
+    """An array, with what is known about it and what is still to be done to it."""
 
-    __slots__ = ("dirty", "lender", "lent", "mask", "owned", "values")
+    __slots__ = ("borrowed", "dirty", "lent", "mask", "negated", "owned", "values")
 
     def __init__(
         self, values: Array, mask: Array | None = None, dirty: bool = False, owned: bool = False
     ) -> None:
         self.values = values
         self.mask = mask  # false where an element was discarded; None if none was
-        self.dirty = dirty  # discarded elements may not have been set to zero yet
+        self.dirty = dirty  # discarded elements have yet to be set to zero
+        self.negated = False  # the gradient is -values: subtracting it later saves a pass
         self.owned = owned  # nothing else holds `values` or `mask`: they may change in place
         self.lent = False  # the gradient of a view has been given a part of this memory
-        self.lender = False  # this memory is a part of the gradient of a base
+        self.borrowed = False  # this memory is a part of the gradient of a base
+
+    def like(self, values: Array) -> Dense:
+        """Other values, with the same mask and sign."""
+        g = Dense(values, self.mask, self.dirty)
+        g.negated = self.negated
+        return g
 
 
 class Masked(Dense):
@@ -59,8 +68,17 @@ class Masked(Dense):
 
     __slots__ = ()
 
-    def __init__(self, values: Array, mask: Array) -> None:
-        super().__init__(values, mask, dirty=True)
+    def __init__(self, values: Array, mask: Array, dirty: bool = True) -> None:
+        super().__init__(values, mask, dirty)
+
+
+def as_dense(g: Any) -> Dense:
+    return g if isinstance(g, Dense) else Dense(g)
+
+
+def negate(g: Array) -> Array:
+    """The rule that backward knows by sight, and puts off on large arrays."""
+    return -g
 
 
 class VSpace:
@@ -81,9 +99,16 @@ class VSpace:
         return self.full(shape, dtype, 1)
 
     def clean(self, g: Dense) -> Array:
-        """The values of `g`, with zeros where elements were discarded."""
+        """The values of `g`, with zeros where elements were discarded, but for their sign."""
         if g.dirty:
             g.values, g.dirty, g.owned = ops.keep(g.values, g.mask), False, False
+        return g.values
+
+    def plain(self, g: Dense) -> Array:
+        """`g` as an array."""
+        self.clean(g)
+        if g.negated:
+            g.values, g.negated = ops.negative(g.values), False
         return g.values
 
     def simplify(self, g: Dense) -> Dense | None:
@@ -91,94 +116,116 @@ class VSpace:
         mask = g.mask
         if isinstance(mask, Tensor):
             mask = None if mask._tags else current(mask)
-        if type(mask) in HOST_TYPES or type(mask) is bool:
-            kept = np.count_nonzero(mask)  # type: ignore[arg-type]
-            if kept == getattr(mask, "size", 1):
+        if mask is not None and type(mask) in HOST_TYPES:
+            kept = np.count_nonzero(mask) if mask.shape else int(mask)
+            if kept == mask.size:
                 g.mask, g.dirty = None, False
             elif not kept:
                 return None
         return g
 
+    def bare(self, g: Any) -> Array | None:
+        """`g` as a raw array, if it is a small one that nothing else needs to be known of."""
+        if self.recorded or g.borrowed or g.negated or g.values.size >= LARGE:
+            return None
+        whole = g.mask is None or np.count_nonzero(g.mask) == g.mask.size
+        return g.values if whole else None
+
     def project(self, g: Dense, shape: Shape, dtype: DType) -> Dense:
         """`g` as a gradient of an input with this shape and dtype."""
-        values = g.values
-        if values.shape != shape or (g.mask is not None and np.shape(g.mask) != shape):
-            if g.mask is not None:
-                g = self._with_full_mask(g)
-            if axes := _stretched_axes(g.values.shape, shape):
-                values = ops.sum(self.clean(g), axis=axes, keepdims=True, dtype=_wide(g.values))
-                mask = None if g.mask is None else np.any(g.mask, axes, keepdims=True)
-                g = Dense(values, mask)
-            mask = None if g.mask is None else self._spread(g.mask, shape)
-            g = Dense(self._spread(g.values, shape), mask, g.dirty)
+        if g.values.shape != shape or (g.mask is not None and g.mask.shape != shape):
+            g = self._fit(g.like(g.values), shape)
         if g.values.dtype != dtype:
             values = g.values if dtype.kind == "c" else g.values.real
-            g = Dense(ops.astype(values, dtype=dtype), g.mask, g.dirty)
+            g = g.like(ops.astype(values, dtype=dtype))
         return g
 
-    def _with_full_mask(self, g: Dense) -> Dense:
-        shape = np.broadcast_shapes(g.values.shape, np.shape(g.mask))  # type: ignore[arg-type]
-        return Dense(self._spread(g.values, shape), self._spread(g.mask, shape), g.dirty)
+    def _fit(self, g: Dense, shape: Shape) -> Dense:
+        """Sum over the axes along which the input was repeated, and repeat along those it has."""
+        if g.mask is not None and g.mask.shape != g.values.shape:
+            full = np.broadcast_shapes(g.values.shape, g.mask.shape)
+            g.values, g.mask = self.spread(g.values, full), self.spread(g.mask, full)
+        if axes := _stretched_axes(g.values.shape, shape):
+            keepdims = axes[-1] >= g.values.ndim - len(shape)
+            g.values = ops.sum(self.clean(g), axis=axes, keepdims=keepdims, dtype=_wide(g.values))
+            g.mask = None if g.mask is None else g.mask.any(axes, keepdims=keepdims)
+        g.values = self.spread(g.values, shape)
+        g.mask = None if g.mask is None else self.spread(g.mask, shape)
+        return g
 
-    def _spread(self, array: Array, shape: Shape) -> Array:
+    def spread(self, array: Array, shape: Shape) -> Array:
         """`array` without its extra axes of length 1, and broadcast to `shape`."""
-        if type(array) is bool:
-            array = np.bool_(array)
         if array.ndim > len(shape):
             array = array.reshape(array.shape[array.ndim - len(shape) :])
         if array.shape == shape:
             return array
-        if not self.recorded and len(shape) == 1 and shape[0] < LARGE:
-            return np.full(shape, array)  # three times as fast to make as a broadcast view
-        return ops.broadcast_to(array, shape=shape)
+        if self.recorded or math.prod(shape) >= LARGE:
+            return ops.broadcast_to(array, shape=shape)
+        full = np.empty(shape, array.dtype)  # three times as fast to make as a broadcast view
+        full[...] = array
+        return full
 
     def add(self, total: Dense, g: Dense) -> Dense:
         """The sum of two projected gradients, in the memory of one of them if it is ours."""
-        if total.mask is g.mask and total.dirty and g.dirty:
-            return Dense(ops.add(total.values, g.values), g.mask, dirty=True)
-        self.clean(total)
-        self.clean(g)
         if g.owned and not total.owned:
             total, g = g, total
+        combine = ops.add if total.negated == g.negated else ops.subtract
+        if total.dirty and g.dirty and total.mask is g.mask:
+            return total.like(combine(total.values, g.values))
+        self.clean(total)
+        self.clean(g)
         if not total.owned:
-            values = ops.add(total.values, g.values)
             mask = None if total.mask is None or g.mask is None else total.mask | g.mask
-            return Dense(values, mask, owned=bool(values.shape))
-        total.values += g.values
-        if total.mask is not None:
-            if g.mask is None and not total.lender:
-                total.mask = None
-            else:
-                total.mask |= True if g.mask is None else g.mask
+            total = total.like(combine(total.values, g.values))
+            total.mask, total.owned = mask, bool(total.values.shape)
+            return total
+        if combine is ops.add:
+            total.values += g.values
+        else:
+            total.values -= g.values
+        if g.mask is None and not total.borrowed:
+            total.mask = None
+        elif total.mask is not None:
+            total.mask |= True if g.mask is None else g.mask
         return total
 
     def own(self, g: Dense, order: Shape | None = None) -> Dense:
         """`g` in memory that may be changed in place, and that is laid out in `order` if given."""
         if g.owned and (order is None or all(_fits(a, order) for a in (g.values, g.mask))):
             return g
-        mask = None if g.mask is None else self._copy(g.mask, order)
-        return Dense(self._copy(self.clean(g), order), mask, owned=True)
+        self.clean(g)
+        copy = g.like(self._copy(g.values, order))
+        copy.mask, copy.owned = None if g.mask is None else self._copy(g.mask, order), True
+        return copy
 
     def _copy(self, array: Array, order: Shape | None) -> Array:
         if not array.shape or (self.recorded and not isinstance(array, Tensor)):
             copy = self.full(array.shape, array.dtype, 0)
             ops.update(copy, array, key=...)
             array = copy
-        return ops.lay_out(array, order=order or tuple(range(array.ndim)))
+        return ops.lay_out(array, order=order) if order else ops.copy(array, order="C")
 
     def nothing(self, shape: Shape, dtype: DType, masked: bool) -> Dense:
         """A buffer for indexed gradients to be added to."""
+        if not self.recorded and math.prod(shape) < LARGE:
+            return Dense(
+                np.zeros(shape, dtype), np.zeros(shape, bool) if masked else None, False, True
+            )
         mask = self.zeros(shape, _BOOL) if masked else None
         return Dense(self.zeros(shape, dtype), mask, owned=True)
 
     def add_indexed(self, total: Dense, g: Indexed) -> None:
         """Add `g` to `total`, which is owned, and laid out to fit any window that `g` has."""
         if g.window is None and g.mask is None and not g.indices and not self.recorded:
-            total.values[g.key] += g.values
+            if total.negated == g.negated:
+                total.values[g.key] += g.values
+            else:
+                total.values[g.key] -= g.values
             if total.mask is not None:
                 total.mask[g.key] = True
             return
-        ops.update_add(total.values, g.values, *g.indices, window=g.window, key=g.key)
+        values = g.values if total.negated == g.negated else ops.negative(g.values)
+        ops.update_add(total.values, values, *g.indices, window=g.window, key=g.key)
         if total.mask is not None:
             write, kept = (ops.update, True) if g.mask is None else (ops.update_add, g.mask)
             write(total.mask, kept, *g.indices, window=g.window, key=g.key)
@@ -192,34 +239,38 @@ class VSpace:
                 return None
             parts.append(part)
         g = Dense(parts[0], parts[1], owned=True)
-        g.lender = total.lent = True
+        g.negated = total.negated
+        g.borrowed = total.lent = True
         return g
 
-    def read(self, g: Dense, place: Indexed, private: bool) -> Dense:
-        """The elements of `g` at `place`; copied if `private`, as `g` is about to change."""
+    def read(
+        self, g: Dense, window: Window | None, key: Any, indices: Sequence[Array], private: bool
+    ) -> Dense | None:
+        """The elements of `g` at a place; copied if `private`, as `g` is about to change."""
 
         def at_place(array: Array) -> Array:
-            if place.window is not None:
-                array = ops.strided(array, window=place.window)
-            if place.indices:
-                return ops.gather(array, *place.indices, key=place.key)
-            part = array[place.key]
+            if window is not None:
+                array = ops.strided(array, window=window)
+            if indices:
+                return ops.gather(array, *indices, key=key)
+            part = array[key]
             return ops.copy(part, order="K") if private and part.shape else part
 
-        values = at_place(self.clean(g))
-        return Dense(values, None if g.mask is None else at_place(g.mask))
+        part = Dense(at_place(self.clean(g)), None if g.mask is None else at_place(g.mask))
+        part.negated = g.negated
+        return part if part.mask is None else self.simplify(part)
 
-    def erase(self, g: Dense, place: Indexed) -> Dense:
-        """`g` with the elements at `place` discarded, in place if it is ours."""
-        order = place.window and place.window.order
+    def erase(self, g: Dense, window: Window | None, key: Any, indices: Sequence[Array]) -> Dense:
+        """`g` with the elements at a place discarded, in its own memory if that is ours."""
+        order = window and window.order
         g = self.own(g, order)
         if g.mask is None:
             g.mask = self._copy(self.ones(g.values.shape, _BOOL), order)
-        if place.window is None and not place.indices:
-            g.values[place.key], g.mask[place.key] = 0, False
+        if window is None and not indices:
+            g.values[key], g.mask[key] = 0, False
         else:
-            ops.update(g.values, 0, *place.indices, window=place.window, key=place.key)
-            ops.update(g.mask, False, *place.indices, window=place.window, key=place.key)
+            ops.update(g.values, 0, *indices, window=window, key=key)
+            ops.update(g.mask, False, *indices, window=window, key=key)
         return g
 
 

@@ -22,7 +22,7 @@ class WriteOperation(TapeOperation):
 
     __slots__ = ()
 
-    def __call__(  # type: ignore[override]
+    def __call__(
         self, x: Any, value: Any, *indices: Any, key: Any, window: Window | None = None
     ) -> None:
         if not isinstance(x, Tensor):
@@ -148,4 +148,4 @@ def rebase_on(x: Tensor, recorder: recording.Recorder) -> None:
 
 
 def write_primitive(function: Kernel) -> TapeOperation:
-    return register(WriteOperation(Op.from_function(function, Kind.WRITE, view=False)))
+    return register(WriteOperation(Op.from_function(function, Kind.WRITE)))

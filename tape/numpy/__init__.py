@@ -20,7 +20,9 @@ class _ArrayType(type):
     def __instancecheck__(cls, value: _Any) -> bool:
         if cls is not ndarray:  # a user's subclass
             return super().__instancecheck__(value)
-        return isinstance(value, _np.ndarray) or (isinstance(value, _Tensor) and not isscalar(value))
+        return isinstance(value, _np.ndarray) or (
+            isinstance(value, _Tensor) and not isscalar(value)
+        )
 
     def __subclasscheck__(cls, other: type) -> bool:
         if cls is not ndarray:

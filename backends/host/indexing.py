@@ -1,5 +1,0 @@
-"""Scattered addition."""
-
-from tape.backends.protocol import Kernel
-
-KERNELS: dict[str, Kernel] = {}

@@ -1,0 +1,96 @@
+"""The gradients that are still being summed, by id."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tape.backends import HOST_TYPES, DType, Shape
+from tape.core.gradient_tape import Call, Entry, expand
+from tape.core.table import ops
+from tape.core.vspace import Dense, Indexed, VSpace, as_dense
+
+_LENDERS = frozenset({"getitem", "reshape", "strided", "transpose"})
+"""Views whose gradient is the same view of their input's gradient."""
+
+
+class Pending:
+    def __init__(
+        self, space: VSpace, producers: Mapping[int, Entry], sources: Collection[int]
+    ) -> None:
+        self.space, self.producers, self.sources = space, producers, sources
+        self.totals: dict[int, Any] = {}  # arrays as they are, or Dense
+
+    def add(self, source: int, shape: Shape, dtype: DType, part: Any) -> None:
+        """Add a rule's result to the gradient of the id `source`, of this shape and dtype."""
+        if part is None:
+            return
+        space, total = self.space, self.totals.get(source)
+        if type(part) is Indexed:
+            order = part.window and part.window.order
+            if order or type(total) is not Dense or not total.owned:
+                total = self._buffer(source, shape, dtype, order)
+            if not order or space.own(total, order) is total:
+                space.add_indexed(total, part)
+                return
+            apart = space.own(space.nothing(shape, dtype, masked=True), order)
+            space.add_indexed(apart, part)
+            part = apart
+        elif total is None and type(part) in HOST_TYPES and part.shape == shape:
+            if part.dtype is dtype:
+                self.totals[source] = part
+                return
+        g = as_dense(part)
+        if g.mask is not None and source not in self.producers:
+            space.clean(g)
+            g.mask = None  # it has nothing left to protect
+        g = space.project(g, shape, dtype)
+        if total is not None:
+            g = space.add(as_dense(total), g)
+        bare = g.mask is None and not (g.negated or g.lent or g.borrowed)
+        small = not g.owned or (type(g.values) in HOST_TYPES and g.values.size < 64)
+        self.totals[source] = g.values if bare and small else g
+
+    def owns(self, source: int) -> bool:
+        total = self.totals.get(source)
+        return type(total) is Dense and total.owned
+
+    def _buffer(self, source: int, shape: Shape, dtype: DType, order: Shape | None) -> Dense:
+        """The gradient of `source`, in memory that can be added to in place.
+
+        A view borrows that memory from its input, so reading one element through any number of
+        views costs O(1), and not the size of each view.
+        """
+        views = []
+        while (call := self._lending_view(source)) and not self.owns(source):
+            views.append((source, shape, dtype, order, call))
+            _, edges, attrs, _ = call
+            source, shape, dtype = edges[0][:3]
+            order = attrs["window"].order if "window" in attrs else None
+        total = self._own(source, shape, dtype, order)
+        while views:
+            source, shape, dtype, order, (op, _, attrs, _) = views.pop()
+            loan = self.space.lend(total, getattr(ops, op.name), attrs)
+            if loan is None:
+                total = self._own(source, shape, dtype, order)
+                continue
+            if source in self.totals:
+                self.space.add(loan, as_dense(self.totals[source]))
+            total = self.totals[source] = loan
+        return total
+
+    def _lending_view(self, source: int) -> Call | None:
+        entry = self.producers.get(source)
+        if entry is None or (entry[0].op if entry[0] else entry[1]).name not in _LENDERS:
+            return None
+        return None if source in self.sources else expand(entry)
+
+    def _own(self, source: int, shape: Shape, dtype: DType, order: Shape | None) -> Dense:
+        if source in self.totals:
+            total = as_dense(self.totals[source])
+        else:
+            total = self.space.nothing(shape, dtype, masked=source in self.producers)
+        if not (total.lent or total.borrowed):  # memory that is shared out must stay where it is
+            total = self.space.own(total, order)
+        self.totals[source] = total
+        return total

@@ -1,0 +1,91 @@
+"""What is the same in every call of an op on operands of the same shapes and dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tape.backends import Array, DType, Kernel, Shape
+from tape.core.op import Op, Part, Rule
+from tape.core.tensor import Tensor
+
+
+class Spec:
+    """A type, shape and dtype. Equal ones are one object, so they are quick to look up by."""
+
+    __slots__ = ("dtype", "shape", "size", "type")
+
+    def __init__(self, kind: type, shape: Shape, dtype: DType) -> None:
+        self.type, self.shape, self.dtype, self.size = kind, shape, dtype, int(np.prod(shape))
+
+
+_spec = lru_cache(maxsize=4096)(Spec)
+
+
+def array_spec(array: Array) -> Spec:
+    return _spec(type(array), array.shape, array.dtype)  # type: ignore[arg-type]
+
+
+def tensor_spec(x: Tensor) -> Spec:
+    x._spec = spec = array_spec(x._data)
+    return spec
+
+
+class Route(NamedTuple):
+    """The way from an op's output back to one operand."""
+
+    rule: Callable[..., Any]
+    """Takes `g`, and then what `pick` gave unless that is None."""
+    shape: Shape
+    dtype: DType
+    scalar: type | None
+    """The operand's type if it is a NumPy scalar: a gradient of that type needs no more checks."""
+
+
+class Plan:
+    """Shared by compact entries, which then need to hold only ids and saved values."""
+
+    __slots__ = ("constant", "instead", "op", "pick_x", "pick_y", "spec", "x", "y")
+
+    x: Route
+    y: Route
+    pick_x: Callable[[Any], Any]
+    pick_y: Callable[[Any], Any]
+
+    def __init__(self, op: Op, operands: Sequence[Any], instead: Kernel | None = None) -> None:
+        self.op = op
+        self.instead = instead  # what to call if these operands have no shortcut
+        self.spec: Spec | None = None  # of the result, once there has been one
+        self.constant: Callable[[Any], Array] | None = None
+        for name, spec, rule in zip("xy", operands, op.rules, strict=False):
+            if isinstance(spec, Spec) and rule is not None and instead is None:
+                function, pick = _adapt(rule)
+                scalar = None if spec.type is np.ndarray else spec.type
+                setattr(self, name, Route(function, spec.shape, spec.dtype, scalar))
+                setattr(self, f"pick_{name}", pick)
+
+    def learn(self, result: Array) -> Spec:
+        spec = array_spec(result)
+        if spec.dtype.kind in "fcb":  # the dtype of `bools ** n` depends on n
+            self.spec = spec
+        return spec
+
+
+@cache
+def _adapt(rule: Rule) -> tuple[Callable[..., Any], Callable[[Any], Any]]:
+    """A rule as one of at most one saved value, and how to pick that from `(x, y, out, None)`."""
+    at = [which if part is Part.INPUT else 2 for part, which in rule.parts]
+    function = rule.function
+    if len(at) > 1:
+        return lambda g, saved: function(g, *saved), itemgetter(*at)
+    return function, itemgetter(at[0] if at else 3)
+
+
+@cache
+def constants(dtype: DType) -> Callable[[Any], Array]:
+    """Python numbers as 0-d arrays, which a ufunc takes in a little over half the time."""
+    return lru_cache(maxsize=256)(partial(np.array, dtype=dtype))

@@ -1,0 +1,81 @@
+import operator
+
+import numpy as np
+
+from tape.ops.elementwise import complex_, keep, share
+from tests.op_table.rows import ANY, POSITIVE, UNIT, Input, Row, args, elementwise
+
+HOLOMORPHIC = {
+    (ANY,): "negative positive square exp expm1 sin cos sinh cosh tanh conjugate absolute sign",
+    (POSITIVE,): "reciprocal sqrt log log1p",
+    (UNIT,): "tan arcsin arccos arctan",
+    (ANY, ANY): "add subtract multiply equal not_equal",
+    (ANY, POSITIVE): "divide",
+    (POSITIVE, ANY): "power",
+}
+REAL = {
+    (ANY,): "floor ceil trunc rint spacing isfinite isinf isnan signbit logical_not",
+    (ANY, ANY): "maximum minimum less less_equal greater greater_equal "
+    "logical_and logical_or logical_xor",
+    (ANY, POSITIVE): "remainder floor_divide",
+}
+
+
+def masked(pick):
+    shape = pick.shape()
+    mask, x, y = (pick.broadcastable(shape) for _ in range(3))
+    return args(pick.mask(mask), Input(x), pick.choice(Input(y), 1.5))
+
+
+def with_number(pick):
+    x, number = Input(pick.shape(), *POSITIVE), pick.choice(2, 0.5, 3, -1, 1, 1.5)
+    return pick.choice(args(x, number), args(number + 2, x))
+
+
+def on_integers(ufunc):
+    return lambda *xs: ufunc(*((x * 2).astype(int) for x in xs))
+
+
+def bounds(pick):
+    shape = pick.shape()
+    low, high = Input(pick.broadcastable(shape), -2, 0), Input(pick.broadcastable(shape), 0, 2)
+    return args(Input(shape), pick.choice(low, -0.5, None), pick.choice(high, 0.5))
+
+
+def with_options(x, y, mask, dtype):
+    out = (x + y) * 2
+    return np.multiply(x, y, out=out[...], where=mask), np.add(x, y, dtype=dtype)
+
+
+def options(pick):
+    shape = pick.shape()
+    mask = pick.mask(pick.broadcastable(shape))
+    return args(Input(shape), Input(pick.broadcastable(shape)), mask, complex)
+
+
+ROWS = [
+    *(
+        Row(getattr(np, name), elementwise(*domains), complex=table is HOLOMORPHIC)
+        for table in (HOLOMORPHIC, REAL)
+        for domains, names in table.items()
+        for name in names.split()
+    ),
+    *(
+        Row(on_integers(f), elementwise(*[POSITIVE] * f.nin), covers=(f,))
+        for f in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.bitwise_count)
+        + (np.left_shift, np.right_shift, np.gcd, np.lcm)
+    ),
+    *(
+        Row(getattr(operator, name), with_number, complex=True, name=f"operator.{name}")
+        for name in ("add", "sub", "mul", "truediv", "pow")
+    ),
+    Row(np.real, elementwise(ANY), complex=True),
+    Row(np.imag, elementwise(ANY), complex=True),
+    Row(np.where, masked, complex=True),
+    Row(np.clip, bounds),
+    Row(with_options, options, complex=True, name="ufunc options", same_layout=False),
+    Row(np.multiply.outer, elementwise(ANY, ANY), name="ufunc.outer", same_layout=False),
+    Row(complex_, elementwise(ANY, ANY), name="complex"),
+    Row(lambda mask, x, _: keep(x, mask), masked, name="keep"),
+    Row(lambda mask, x, _: share(x, mask | True, mask), masked, name="share"),
+]

@@ -1,0 +1,35 @@
+import numpy as np
+
+from tests.op_table.rows import ANY, Input, Picker, Row, args, elementwise, one_array
+
+
+def square(pick):
+    return args(Input((3, 3)))
+
+
+ROWS = [
+    *(
+        Row(getattr(np, name), one_array(1), same_layout=False)
+        for name in """all any argwhere nonzero flatnonzero count_nonzero isreal iscomplex isposinf
+        isneginf round around shape ndim size result_type common_type iscomplexobj isrealobj
+        """.split()
+    ),
+    *(
+        Row(f, one_array(1, min_side=1, axis=Picker.axis))
+        for f in (np.argmax, np.argmin, np.argsort)
+    ),
+    *(
+        Row(f, elementwise(ANY, ANY))
+        for f in (np.allclose, np.isclose, np.array_equal, np.array_equiv, np.isin)
+    ),
+    *(Row(f, square) for f in (np.tril_indices_from, np.triu_indices_from, np.diag_indices_from)),
+    Row(np.lexsort, square),
+    Row(np.argpartition, one_array(1, min_side=1, kth=0)),
+    Row(np.searchsorted, lambda pick: args([-1, 0, 1], Input(pick.shape()))),
+    Row(np.digitize, one_array(bins=[-1, 0, 1])),
+    Row(np.can_cast, lambda pick: args(Input((2,)), np.float32)),
+    *(
+        Row(lambda x, f=f: (f(x, x[1:]), f(x, x + 1), f(x[0], x[1])), square, covers=(f,))
+        for f in (np.shares_memory, np.may_share_memory)
+    ),
+]

@@ -1,0 +1,150 @@
+"""Every row of the op table: against NumPy for values, and finite differences for derivatives."""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from hypothesis import given, note
+from hypothesis import strategies as st
+
+import tape
+import tape.numpy as tnp
+from tape.core import nest
+from tape.core.op import Kind
+from tape.core.operation import PRIMITIVES
+from tape.ops.dispatch import FUNCTIONS
+from tape.testing import check_gradients
+from tests.op_table import ROWS
+from tests.op_table.rows import Input, Picker
+
+# How to store an array, and the view of that storage which shows it again.
+LAYOUTS = {
+    "C": (lambda a: a.copy(), lambda x: x),
+    "F": (lambda a: a.copy("F"), lambda x: x),
+    "transposed": (lambda a: a.T.copy(), lambda x: x.T),
+    "strided": (lambda a: np.stack([a, a], -1)[::-1].copy(), lambda x: x[::-1][..., 1]),
+}
+
+
+@dataclass
+class Sample:
+    """One drawn call of a row, as a function of the arrays to differentiate."""
+
+    template: tuple
+    layouts: list
+    arrays: list
+
+    @classmethod
+    def draw(cls, row, pick, dtype):
+        call = row.draw(pick)
+        template, rng = (call.args, call.kwargs), np.random.default_rng(pick.int(0, 9999))
+        inputs = []
+        _fill(template, lambda spec: inputs.append(spec.values(rng, np.dtype(dtype))))
+        layouts = [pick.choice(*LAYOUTS) if x.ndim else "C" for x in inputs]
+        return cls(
+            template, layouts, [LAYOUTS[k][0](x) for k, x in zip(layouts, inputs, strict=True)]
+        )
+
+    def call(self, f, *arrays):
+        views = (LAYOUTS[k][1](x) for k, x in zip(self.layouts, arrays, strict=True))
+        args, kwargs = _fill(self.template, lambda _: next(views))
+        return f(*args, **kwargs)
+
+
+def _fill(value, make):
+    if isinstance(value, Input):
+        return make(value)
+    if type(value) in (tuple, list):
+        return type(value)(_fill(item, make) for item in value)
+    return {k: _fill(v, make) for k, v in value.items()} if type(value) is dict else value
+
+
+def dtypes(row):
+    return [np.float64, *[np.complex128] * row.complex, np.float32, *[np.complex64] * row.complex]
+
+
+def assert_close(ours, expected, dtype):
+    ours, expected = np.asarray(ours), np.asarray(expected)
+    assert (ours.shape, ours.dtype) == (expected.shape, expected.dtype)
+    rounding = 1000 * np.finfo(dtype).eps
+    scale = np.abs(expected[np.isfinite(expected)].astype(complex)).max(initial=1)
+    np.testing.assert_allclose(ours, expected, rtol=rounding, atol=rounding * scale)
+
+
+def assert_is_numpys(row, sample, dtype):
+    arrays = [x.copy("K") for x in sample.arrays]
+    expected = sample.call(row.reference or row.f, *arrays)
+    with tape.Tape() as t:
+        tensors = t.watch(sample.arrays)
+        result = sample.call(row.f, *tensors)
+    assert isinstance(result, tuple | list) == isinstance(expected, tuple | list)
+    assert getattr(result, "_fields", None) == getattr(expected, "_fields", None)
+    for ours, theirs in zip(nest.leaves(result), nest.leaves(expected), strict=True):
+        if not isinstance(theirs, np.ndarray | np.generic):
+            assert ours == theirs
+            continue
+        assert_close(ours, theirs, dtype)
+        assert tnp.isscalar(ours) == np.isscalar(theirs)
+        if theirs.size > 1:
+            for tensor, array in zip(tensors, arrays, strict=True):
+                assert np.shares_memory(ours, tensor) == np.shares_memory(theirs, array)
+            if row.same_layout and theirs.flags.forc:
+                assert (ours.flags["C"], ours.flags["F"]) == (theirs.flags["C"], theirs.flags["F"])
+    for tensor, array in zip(tensors, arrays, strict=True):
+        assert_close(tensor, array, dtype)  # what the call wrote to its arguments, if anything
+
+
+def is_array(value):
+    return isinstance(value, tape.Tensor | np.ndarray | np.generic)
+
+
+def inexact(result):
+    return [y for y in nest.leaves(result) if is_array(y) and y.dtype.kind in "fc"]
+
+
+def pull_back(f, arrays):
+    y, pullback = tape.vjp(f, *arrays)
+    return pullback([np.cos(np.arange(part.size)).reshape(part.shape) for part in y])
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
+@given(random=st.randoms())
+def test_row(row, random):
+    pick = Picker(random)
+    dtype = pick.choice(*dtypes(row))
+    sample = Sample.draw(row, pick, dtype)
+    note(f"{dtype.__name__}: {sample}")
+
+    def f(*arrays):
+        return inexact(sample.call(row.f, *arrays))
+
+    assert_is_numpys(row, sample, dtype)
+    if np.finfo(dtype).bits == 64:
+        check_gradients(f, *sample.arrays, order=2)
+        return
+    doubles = [x.astype(np.promote_types(x.dtype, float)) for x in sample.arrays]
+    for x, ours, exact in zip(
+        doubles, pull_back(f, sample.arrays), pull_back(f, doubles), strict=True
+    ):
+        assert ours.itemsize * 2 == x.itemsize
+        np.testing.assert_allclose(ours, exact, rtol=2e-3, atol=2e-3 * np.abs(exact).max(initial=1))
+
+
+def test_every_function_has_a_row():
+    covered = {f for row in ROWS for f in (row.f, row.reference, *row.covers)}
+    assert sorted(f.__name__ for f in FUNCTIONS if f not in covered) == []
+
+
+def test_every_differentiable_primitive_is_reached_by_a_row():
+    reached = set()
+    for row in ROWS:
+        for seed, dtype in enumerate(dtypes(row)[: 1 + row.complex] * 3):
+            sample = Sample.draw(row, Picker(random.Random(seed)), dtype)
+            with tape.Tape() as t:
+                tensors = t.watch(sample.arrays)
+                kept = pull_back(lambda *xs, r=row, s=sample: inexact(s.call(r.f, *xs)), tensors)
+                kept = kept, sample.call(row.f, *tensors)
+            reached |= {op.name for op, *_ in t._recorder.calls()}
+    wanted = {name for name, p in PRIMITIVES.items() if p.op.kind is not Kind.CONSTANT}
+    assert sorted(wanted - reached) == []
