@@ -1,7 +1,9 @@
 """ndarray's operators, methods and attributes, and NumPy's two protocols, installed on Tensor."""
 
+import importlib
 import operator
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -150,6 +152,11 @@ class _Methods:
     def __array_function__(self: Any, func: Function, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch.call(func, args, kwargs)
 
+    def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+            raise ValueError(f"tape.array_api has versions up to 2024.12, not {api_version!r}.")
+        return importlib.import_module("tape.array_api")
+
     def __iter__(self: Any) -> Iterator[Tensor]:
         if not self.ndim:
             raise TypeError("iteration over a 0-d array")
@@ -216,6 +223,12 @@ class _Methods:
         """This Tensor on `device`: itself if it is there already."""
         backend_named(device)
         return self
+
+    def to_device(self: Any, device: str, /, *, stream: None = None) -> Any:
+        """`to`, as the array API standard calls it."""
+        if stream is not None:
+            raise ValueError("The stream argument in to_device() is not supported")
+        return self.to(device)
 
     def copy(self: Any, order: Any = "C") -> Array:
         return arrays.fresh_copy(self, order)
