@@ -8,5 +8,7 @@ from tape.gradients import (  # noqa: F401 (each registers its rules)
     linalg,
     products,
     reductions,
+    repetition,
     shape,
+    windows,
 )

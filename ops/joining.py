@@ -66,20 +66,60 @@ def concatenate_(
 
 
 @implements(np.hstack)
-def hstack(tup: Any, **options: Any) -> Array:
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [np.atleast_1d(asarray(a)) for a in tup]
-    return concatenate_(parts, 0 if parts and parts[0].ndim == 1 else 1, **options)
+    return concatenate_(
+        parts, 0 if parts and parts[0].ndim == 1 else 1, dtype=dtype, casting=casting
+    )
 
 
 @implements(np.vstack)
-def vstack(tup: Any, **options: Any) -> Array:
-    return concatenate_([np.atleast_2d(asarray(a)) for a in tup], 0, **options)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    return concatenate_([np.atleast_2d(asarray(a)) for a in tup], 0, dtype=dtype, casting=casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Array:
+    return concatenate_([np.atleast_3d(asarray(a)) for a in tup], 2)
 
 
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Array:
     parts = map(asarray, tup)
     return concatenate_([x if x.ndim > 1 else x.reshape(-1, 1) for x in parts], 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+    return concatenate_([arr, values], axis)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Array:
+    depth, rank = _measure(arrays)
+    rank = max(rank, depth)
+
+    def join(item: Any, depth: int) -> Array:
+        if depth:
+            return concatenate_([join(part, depth - 1) for part in item], -depth)
+        x = asarray(item)
+        return x if x.ndim == rank else x[(None,) * (rank - x.ndim)]
+
+    return join(arrays, depth) if depth else np.copy(asarray(arrays), "C")
+
+
+def _measure(blocks: Any) -> tuple[int, int]:
+    """How deeply the lists are nested, and the highest rank among the arrays in them."""
+    if isinstance(blocks, tuple):
+        raise TypeError("np.block arranges blocks by lists, but was given a tuple.")
+    if not isinstance(blocks, list):
+        return 0, np.ndim(blocks)
+    if not blocks:
+        raise ValueError("A list of blocks cannot be empty")
+    depths, ranks = zip(*map(_measure, blocks), strict=True)
+    if len(set(depths)) > 1:
+        raise ValueError(f"List depths are mismatched: one list holds items of depths {depths}.")
+    return depths[0] + 1, max(ranks)
 
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:
@@ -98,3 +138,26 @@ def _splitter(function: Any) -> None:
 
 _splitter(np.split)
 _splitter(np.array_split)
+
+
+def _fixed_splitter(function: Any, axis: int, least_rank: int) -> None:
+    @implements(function)
+    def split(ary: Any, indices_or_sections: Any) -> list[Array]:
+        if (x := asarray(ary)).ndim < least_rank:
+            raise ValueError(
+                f"{function.__name__} only works on arrays of {least_rank} or more dimensions"
+            )
+        return np.split(x, indices_or_sections, min(axis, x.ndim - 1))
+
+
+_fixed_splitter(np.vsplit, axis=0, least_rank=2)
+_fixed_splitter(np.hsplit, axis=1, least_rank=1)
+_fixed_splitter(np.dsplit, axis=2, least_rank=3)
+
+
+@implements(np.unstack)
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+    if not (x := asarray(x)).ndim:
+        raise ValueError("Input array must be at least 1-d.")
+    axis = normalize_axis_index(axis, x.ndim)
+    return tuple(x[along(axis, i)] for i in range(x.shape[axis]))

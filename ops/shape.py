@@ -111,6 +111,14 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     return transpose(x, axes=tuple(moved[i] if i in moved else next(others) for i in range(x.ndim)))
 
 
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+    x = asarray(a)
+    np.rollaxis(outline(x), axis, start)
+    axis, start = axis % x.ndim, start + x.ndim if start < 0 else start
+    return moveaxis(x, axis, start - (axis < start))
+
+
 @implements(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Array:
     x = asarray(a)
@@ -140,6 +148,26 @@ def flip(m: Any, axis: Any = None) -> Array:
     x = asarray(m)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else None) for i in range(x.ndim))]
+
+
+@implements(np.flipud)
+def flipud(m: Any) -> Array:
+    np.flipud(outline(x := asarray(m)))
+    return x[::-1]
+
+
+@implements(np.fliplr)
+def fliplr(m: Any) -> Array:
+    np.fliplr(outline(x := asarray(m)))
+    return x[:, ::-1]
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
+    np.rot90(outline(x := asarray(m)), 0, axes)
+    first, second = axes
+    flipped = flip(x, [(), second, (first, second), first][k % 4])
+    return swapaxes(flipped, first, second) if k % 2 else flipped
 
 
 @implements(np.diagonal)

@@ -24,6 +24,10 @@ def offset(pick, shape):
     return pick.int(-2, 2)
 
 
+def plane(pick, shape):
+    return pick.choice((0, 1), (-1, 0), (-2, -1))
+
+
 ROWS = [
     Row(np.reshape, reshaped, complex=True),
     Row(np.ravel, one_array(order=lambda pick, _: pick.choice(*"CFAK"))),
@@ -37,6 +41,10 @@ ROWS = [
     Row(np.broadcast_to, broadcast, complex=True),
     Row(np.broadcast_arrays, elementwise(ANY, ANY)),
     Row(np.flip, one_array(1, axis=Picker.axes)),
+    Row(np.flipud, one_array(1)),
+    Row(np.fliplr, one_array(2)),
+    Row(np.rot90, one_array(2, k=lambda pick, _: pick.int(-4, 4), axes=plane)),
+    Row(np.rollaxis, one_array(1, axis=Picker.axis, start=lambda p, s: p.int(-len(s), len(s)))),
     Row(np.diagonal, one_array(2, offset=offset, axis1=-1, axis2=0)),
     *(Row(f, one_array()) for f in (np.atleast_1d, np.atleast_2d, np.atleast_3d)),
 ]
