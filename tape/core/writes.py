@@ -32,7 +32,10 @@ class WriteOperation(TapeOperation):
             raise TypeError(f"a {x.dtype} scalar does not support item assignment")
         home = x._storage or storage.of(x)
         if isinstance(home, View):
-            self._through_view(x, home, value, indices, key)
+            if window is None:
+                self._through_view(x, home, value, indices, key)
+            else:
+                self(ops.strided(x, window=window), value, *indices, key=key)
             return
         inputs, arrays, backend = unwrap((x, value, *indices))
         assert backend is not None
