@@ -6,9 +6,11 @@ from tape.gradients import (  # noqa: F401 (each registers its rules)
     indexing,
     joining,
     linalg,
+    mathematical,
     products,
     reductions,
     repetition,
     shape,
+    stable,
     windows,
 )

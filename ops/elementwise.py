@@ -8,7 +8,7 @@ from tape.backends import Array
 from tape.core import shortcuts
 from tape.core.op import Kind, Op
 from tape.core.operation import TapeOperation, primitive, register
-from tape.ops.arrays import asarray, into, operand
+from tape.ops.arrays import asarray, cast, into, operand
 from tape.ops.dispatch import FUNCTIONS, NO_DERIVATIVE, call_constant, implements
 
 
@@ -54,6 +54,29 @@ cosh = ufunc_op(np.cosh)
 tanh = ufunc_op(np.tanh)
 maximum = ufunc_op(np.maximum)
 minimum = ufunc_op(np.minimum)
+fmax = ufunc_op(np.fmax)
+fmin = ufunc_op(np.fmin)
+fmod = ufunc_op(np.fmod)
+fabs = ufunc_op(np.fabs)
+copysign = ufunc_op(np.copysign)
+heaviside = ufunc_op(np.heaviside)
+nextafter = ufunc_op(np.nextafter)
+ldexp = ufunc_op(np.ldexp)
+cbrt = ufunc_op(np.cbrt)
+exp2 = ufunc_op(np.exp2)
+log2 = ufunc_op(np.log2)
+log10 = ufunc_op(np.log10)
+arcsinh = ufunc_op(np.arcsinh)
+arccosh = ufunc_op(np.arccosh)
+arctanh = ufunc_op(np.arctanh)
+arctan2 = ufunc_op(np.arctan2)
+hypot = ufunc_op(np.hypot)
+logaddexp = ufunc_op(np.logaddexp)
+logaddexp2 = ufunc_op(np.logaddexp2)
+deg2rad = ufunc_op(np.deg2rad)
+radians = ufunc_op(np.radians)
+rad2deg = ufunc_op(np.rad2deg)
+degrees = ufunc_op(np.degrees)
 
 for _name in """
     equal not_equal less less_equal greater greater_equal isfinite isinf isnan signbit sign
@@ -73,6 +96,41 @@ def sign(x: Any) -> Array:
         return _real_sign(x)
     nonzero = x != 0
     return keep(x / where(nonzero, np.abs(x), 1), nonzero)[()]
+
+
+@implements(np.float_power)
+def float_power(x: Any, y: Any) -> Array:
+    x, y = asarray(x), operand(y)
+    dtype = np.result_type(x, y, np.float64)
+    return np.power(cast(x, dtype), y)
+
+
+@implements(np.divmod)
+def divmod_(x: Any, y: Any) -> tuple[Array, Array]:
+    x, y = operand(x), operand(y)
+    return np.floor_divide(x, y), np.remainder(x, y)
+
+
+@primitive(Kind.ELEMENTWISE)
+def fractional_part(x: Array) -> Array:
+    return np.modf(x)[0]
+
+
+@implements(np.modf)
+def modf(x: Any) -> tuple[Array, Array]:
+    fraction = fractional_part(x := asarray(x))
+    return fraction, np.trunc(cast(x, fraction.dtype))
+
+
+@primitive(Kind.CONSTANT)
+def binary_exponent(x: Array) -> Array:
+    return np.frexp(x)[1]
+
+
+@implements(np.frexp)
+def frexp(x: Any) -> tuple[Array, Array]:
+    exponent = binary_exponent(x := asarray(x))
+    return np.ldexp(x, -exponent), exponent
 
 
 @primitive(Kind.ELEMENTWISE)
@@ -156,3 +214,9 @@ def clip(
         return into(out, np.positive(x, **ufunc_options))
     ufunc, bound = (np.minimum, high) if low is None else (np.maximum, low)
     return ufunc(x, operand(bound), out=out, **ufunc_options)
+
+
+@implements(np._core.umath.clip)  # type: ignore[attr-defined]
+def clip_ufunc(x: Any, low: Any, high: Any) -> Array:
+    """What the `clip` method of a plain array calls."""
+    return clip(x, low, high)

@@ -6,18 +6,23 @@ from tape.ops.elementwise import complex_, keep, share
 from tests.op_table.rows import ANY, POSITIVE, UNIT, Input, Row, args, elementwise
 
 HOLOMORPHIC = {
-    (ANY,): "negative positive square exp expm1 sin cos sinh cosh tanh conjugate absolute sign",
-    (POSITIVE,): "reciprocal sqrt log log1p",
-    (UNIT,): "tan arcsin arccos arctan",
+    (ANY,): "negative positive square exp expm1 sin cos sinh cosh tanh conjugate absolute sign "
+    "exp2 arcsinh sinc angle nan_to_num real_if_close",
+    (POSITIVE,): "reciprocal sqrt log log1p log2 log10",
+    (UNIT,): "tan arcsin arccos arctan arctanh",
+    ((1.2, 4.0),): "arccosh",
     (ANY, ANY): "add subtract multiply equal not_equal",
     (ANY, POSITIVE): "divide",
-    (POSITIVE, ANY): "power",
+    (POSITIVE, ANY): "power float_power",
 }
 REAL = {
-    (ANY,): "floor ceil trunc rint spacing isfinite isinf isnan signbit logical_not",
+    (ANY,): "floor ceil trunc rint spacing isfinite isinf isnan signbit logical_not "
+    "fabs deg2rad radians rad2deg degrees modf frexp fix i0",
+    (POSITIVE,): "cbrt",
     (ANY, ANY): "maximum minimum less less_equal greater greater_equal "
-    "logical_and logical_or logical_xor",
-    (ANY, POSITIVE): "remainder floor_divide",
+    "logical_and logical_or logical_xor "
+    "fmax fmin hypot arctan2 logaddexp logaddexp2 copysign heaviside nextafter",
+    (ANY, POSITIVE): "remainder floor_divide fmod divmod",
 }
 
 
@@ -53,6 +58,22 @@ def options(pick):
     return args(Input(shape), Input(pick.broadcastable(shape)), mask, complex)
 
 
+def exponents(pick):
+    shape = pick.shape()
+    return args(Input(shape), pick.choice(pick.ints(pick.broadcastable(shape), -4, 4), 3))
+
+
+def with_holes(x, nan, copy):
+    x = x * np.ones((4, *x.shape)) + np.reshape([0, np.nan, np.inf, -np.inf], (4, *[1] * x.ndim))
+    return np.nan_to_num(x, copy, nan, posinf=7.0, neginf=-3), np.isfinite(x)
+
+
+def phases(pick):
+    shape = pick.shape(1)
+    period = pick.choice({}, {"period": 2.5}, {"period": Input((), 2, 3)}, {"discont": 5})
+    return args(Input(shape, -9, 9), axis=pick.axis(shape), **period)
+
+
 ROWS = [
     *(
         Row(getattr(np, name), elementwise(*domains), complex=table is HOLOMORPHIC)
@@ -69,6 +90,24 @@ ROWS = [
         Row(getattr(operator, name), with_number, complex=True, name=f"operator.{name}")
         for name in ("add", "sub", "mul", "truediv", "pow")
     ),
+    *(
+        Row(getattr(np.emath, name), elementwise(*domains), complex=True, name=f"emath.{name}")
+        for domains, names in {
+            (ANY,): "sqrt log log2 log10 arcsin arccos arctanh",
+            (ANY, ANY): "logn power",
+        }.items()
+        for name in names.split()
+    ),
+    Row(np.ldexp, exponents),
+    Row(np.unwrap, phases),
+    Row(lambda z: np.angle(z, deg=True), elementwise(ANY), complex=True, name="angle in degrees"),
+    Row(
+        with_holes,
+        lambda pick: args(Input(pick.shape()), pick.choice(0.5, Input(())), pick.bool()),
+        name="nan_to_num of holes",
+        same_layout=False,
+    ),
+    Row(np._core.umath.clip, elementwise(ANY, (-2.0, 0.0), (0.0, 2.0)), name="clip ufunc"),
     Row(np.real, elementwise(ANY), complex=True),
     Row(np.imag, elementwise(ANY), complex=True),
     Row(np.where, masked, complex=True),
