@@ -1,107 +1,199 @@
 """Namespaces that have every name of a NumPy or SciPy module, and that carry gradients."""
 
 import functools
-from collections.abc import Callable
-from types import ModuleType
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tape.core import recording
-from tape.core.tensor import is_inexact
+from tape.core.tensor import Tensor, is_inexact
 from tape.ops import dispatch
 from tape.ops.arrays import operand
 from tape.ops.creation import adopt_new
 from tape.ops.dispatch import Function, holds_tensor
 
+STAND_INS: dict[type, type] = {}
+"""Our classes, by the NumPy classes that they stand in for."""
+
+_LEAVES = frozenset({np.ndarray, int, float, complex, bool, str, type, type(None), np.float64})
+"""The commonest types of argument that can hold no Tensor."""
+
 
 def mirror(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
     """A module-level `__getattr__` that fills `namespace` from `module` as names are asked for."""
+    public = list(getattr(module, "__all__", None) or (n for n in dir(module) if n[0] != "_"))
 
     def lookup(name: str) -> Any:
-        if name.startswith("__") and name not in ("__version__", "__array_api_version__"):
+        if name.startswith("__") and name not in (*public, "__version__", "__array_api_version__"):
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-        value = namespace[name] = adapt(getattr(module, name))
+        value = getattr(module, name)
+        if isinstance(value, ModuleType) and "__path__" in namespace and name[0] != "_":
+            value = importlib.import_module(f"{namespace['__name__']}.{name}")
+        namespace[name] = value = adapt(value)
         return value
 
-    namespace["__all__"] = [name for name in module.__all__ if not name.startswith("__")]
+    namespace["__all__"] = public
     namespace["__dir__"] = lambda: sorted({*dir(module), *namespace})
     return lookup
 
 
+class _Submodules:
+    """Imports as mirrors those submodules of `tape.numpy` and `tape.scipy` that have no file."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith(("tape.numpy.", "tape.scipy.")):
+            return None
+        theirs = name.removeprefix("tape.")
+        if self._alias(theirs) is None and find_spec(theirs) is None:
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, ours: ModuleType) -> None:
+        name = ours.__name__.removeprefix("tape.")
+        theirs = self._alias(name) or importlib.import_module(name)
+        vars(ours).update(__doc__=theirs.__doc__, __getattr__=mirror(theirs, vars(ours)))
+
+    @staticmethod
+    def _alias(name: str) -> ModuleType | None:
+        """The module that its parent holds under this name, as `numpy` holds `emath`."""
+        parent, _, child = name.rpartition(".")
+        module = getattr(sys.modules.get(parent), "__dict__", {}).get(child)
+        return module if isinstance(module, ModuleType) else None
+
+
+sys.meta_path.append(_Submodules())
+
+
 def adapt(value: Any) -> Any:
     """Our counterpart of one of NumPy's attributes."""
-    if isinstance(value, np.ufunc):
-        return _ufunc(value)
-    if callable(value) and not isinstance(value, type) and hasattr(value, "__name__"):
-        return _function(value)
-    return value
+    if isinstance(value, type):
+        return STAND_INS.get(value, value)
+    if isinstance(value, _Function):
+        return value
+    return _adapted(value) if isinstance(value, np.ufunc) or inspect.isroutine(value) else value
 
 
 @functools.cache
-def _function(function: Function) -> Function:
-    overridable = hasattr(function, "_implementation")
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if (overridable or function in dispatch.FUNCTIONS) and holds_tensor((args, kwargs)):
-            return dispatch.call(function, args, kwargs)
-        return promote(function(*args, **kwargs), args, kwargs)
-
-    return call
+def _adapted(function: Function) -> "_Function":
+    return (_Ufunc if isinstance(function, np.ufunc) else _Function)(function)
 
 
-class _Ufunc:
-    """A ufunc that also takes nested lists of Tensors."""
+class _Function:
+    """NumPy's function, except that it finds Tensors in lists and `promote`s what it makes.
 
-    def __init__(self, ufunc: np.ufunc) -> None:
-        self.__wrapped__, self.__name__, self.__doc__ = ufunc, ufunc.__name__, ufunc.__doc__
+    It has the original's attributes and is equal to it, so that either finds the other in a table.
+    """
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return _on_operands(self.__wrapped__, *args, **kwargs)
+    __wrapped__: Function
+
+    def __init__(self, function: Function) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._overridable = hasattr(function, "_implementation")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self.__wrapped__
+        for x in (*args, *kwargs.values()) if kwargs else args:
+            if type(x) not in _LEAVES and (type(x) is Tensor or holds_tensor(x)):
+                if self._overridable or function in dispatch.FUNCTIONS:
+                    return dispatch.call(function, args, kwargs)
+                return _as_tensors(function(*args, **kwargs), (args, kwargs))
+        result = function(*args, **kwargs)
+        return _as_tensors(result, (args, kwargs)) if recording.frame().recorders else result
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return MethodType(self, instance) if binds else self
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        value = getattr(self.__wrapped__, name)
-        if name in ("accumulate", "at", "outer", "reduce", "reduceat"):
-            return functools.partial(_on_operands, value)
-        return value
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return adapt, (self.__wrapped__,)
 
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
 
 
-_ufunc = functools.cache(_Ufunc)
+class _Ufunc(_Function):
+    """NumPy sends a ufunc to us if it is given a Tensor, but not if it is given a list of them."""
+
+    _OPERANDS = (("accumulate", 0), ("at", 2), ("outer", 0, 1), ("reduce", 0), ("reduceat", 0, 1))
+    """The methods, and which of their arguments are arrays."""
+
+    def __init__(self, ufunc: Function) -> None:
+        super().__init__(ufunc)
+        for name, *positions in self._OPERANDS:
+            setattr(self, name, functools.partial(_on_operands, getattr(ufunc, name), positions))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for x in args:
+            if type(x) not in _LEAVES and type(x) is not Tensor:
+                return _on_operands(self.__wrapped__, range(self.nin), *args, **kwargs)
+        result = self.__wrapped__(*args, **kwargs)
+        if type(result) is Tensor or not recording.frame().recorders:
+            return result
+        return _as_tensors(result, (args, kwargs))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ufunc  # which `isinstance` believes
 
 
-def _on_operands(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a ufunc or one of its methods. NumPy dispatches on Tensors, but not on lists of them."""
-    is_at = function.__name__ == "at"
-    operands = [
-        operand(x) if type(x) in (list, tuple) and holds_tensor(x) and not (is_at and i == 1) else x
-        for i, x in enumerate(args)
-    ]
+def _on_operands(function: Function, positions: Any, /, *args: Any, **kwargs: Any) -> Any:
+    operands = [operand(x) if i in positions and holds_tensor(x) else x for i, x in enumerate(args)]
     return promote(function(*operands, **kwargs), args, kwargs)
 
 
 def promote(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """While recording, new float arrays become Tensors, so that tracked values can go into them."""
+    return _as_tensors(result, (args, kwargs)) if recording.frame().recorders else result
+
+
+def _as_tensors(result: Any, arguments: Any) -> Any:
     if type(result) is np.ndarray:
-        if recording.frame().recorders and is_inexact(result.dtype):
-            given = (x for x in (*args, *kwargs.values()) if not isinstance(x, list))
-            if not any(_is_view_of(result, x) for x in given):
-                return adopt_new(result if result.flags.owndata else result.copy("K"))
+        if is_inexact(result.dtype) and _is_new(result, arguments):
+            return adopt_new(result if result.flags.owndata else result.copy("K"))
     elif type(result) is list or isinstance(result, tuple):
-        if recording.frame().recorders:
-            items = [promote(item, args, kwargs) for item in result]
+        items = [_as_tensors(item, arguments) for item in result]
+        if any(new is not old for new, old in zip(items, result, strict=True)):
             return getattr(result, "_make", type(result))(items)
     return result
 
 
-def _is_view_of(result: Any, argument: Any) -> bool:
-    if isinstance(argument, tuple):
-        return any(_is_view_of(result, item) for item in argument)
-    if isinstance(argument, np.ndarray):
-        return result is argument or np.may_share_memory(result, argument)
-    return not result.flags.owndata and isinstance(argument, memoryview | bytearray)
+def _is_new(result: Any, arguments: Any) -> bool:
+    """Whether `result` is in memory of NumPy's own that no argument holds."""
+    owner = result
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if owner.base is not None:
+        return False
+    return not any(x is result or np.may_share_memory(x, result) for x in _arrays_in(arguments))
+
+
+def _arrays_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        if not {int, float}.issuperset(map(type, value)):
+            for item in value:
+                yield from _arrays_in(item)
+    elif hasattr(type(value), "__array__") and not isinstance(value, Tensor | np.generic):
+        yield value
