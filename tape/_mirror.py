@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tape._extras import require
 from tape.core import recording
 from tape.core.tensor import Tensor, is_inexact
 from tape.ops import dispatch
@@ -34,8 +35,9 @@ def mirror(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any
         if name.startswith("__") and name not in (*public, "__version__", "__array_api_version__"):
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         value = getattr(module, name)
-        if isinstance(value, ModuleType) and "__path__" in namespace and name[0] != "_":
-            value = importlib.import_module(f"{namespace['__name__']}.{name}")
+        if isinstance(value, ModuleType) and value.__name__.startswith(("numpy.", "scipy.")):
+            if "__path__" in namespace and name[0] != "_":
+                value = importlib.import_module(f"{namespace['__name__']}.{name}")
         namespace[name] = value = adapt(value)
         return value
 
@@ -51,6 +53,8 @@ class _Submodules:
         if not name.startswith(("tape.numpy.", "tape.scipy.")):
             return None
         theirs = name.removeprefix("tape.")
+        if theirs.startswith("scipy."):
+            require("scipy", "scipy")
         if self._alias(theirs) is None and find_spec(theirs) is None:
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
