@@ -2,14 +2,18 @@
 
 from tape.ops import (  # noqa: F401 (each registers its functions)
     arrays,
+    callbacks,
     creation,
     elementwise,
+    flat,
     indexing,
     joining,
     linalg,
     mathematical,
+    memory,
     methods,
     nondifferentiable,
+    output,
     padding,
     products,
     ranges,

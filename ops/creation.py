@@ -8,8 +8,8 @@ from tape.backends import HOST, Array, backend_named
 from tape.core import nest, storage
 from tape.core.tensor import Tensor, wrap
 from tape.errors import TapeError, describe
-from tape.ops.arrays import array, asarray
-from tape.ops.dispatch import implements
+from tape.ops.arrays import array, as_tensor, asarray
+from tape.ops.dispatch import call_constant, implements
 from tape.ops.shape import as_shape
 
 
@@ -116,10 +116,29 @@ def full(
     return _filled_like(value, value, dtype, order, shape)
 
 
-def _constructor(function: Any) -> None:
+@implements(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Array:
+    np.require(0, None, requirements)
+    needs = {name[0].upper() for name in requirements or ()}
+    order = "F" if "F" in needs else "C" if "C" in needs else "A"
+    x = array(a, dtype, copy=None, order=order)
+    return x if all(x.flags[name] for name in needs & {"W", "O"}) else x.copy(order)
+
+
+@implements(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
+    x = array(a, dtype, copy=None, order=order)
+    call_constant(lambda values: np.asarray_chkfinite(values).shape, x)
+    return x
+
+
+def _constructor(function: Any, own: Any) -> None:
     """NumPy sends these to us for `like=x`, and `tape.numpy` does for sizes that are Tensors."""
-    implements(function)(lambda *args, like=None, **kwargs: adopt_new(function(*args, **kwargs)))
+    implements(function)(lambda *args, like=None, **kwargs: own(function(*args, **kwargs)))
 
 
-for _function in (np.empty, np.zeros, np.ones, np.eye, np.identity, np.tri):
-    _constructor(_function)
+for _name in "empty zeros ones eye identity tri".split():
+    _constructor(getattr(np, _name), adopt_new)
+# What these return may be memory that the caller still holds.
+for _name in "frombuffer fromfile fromfunction fromstring genfromtxt loadtxt".split():
+    _constructor(getattr(np, _name), as_tensor)

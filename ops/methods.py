@@ -11,7 +11,7 @@ import numpy as np
 from tape.backends import Array, backend_named
 from tape.core import recording, shortcuts
 from tape.core.table import ops
-from tape.core.tensor import Tensor, current, leave, peek
+from tape.core.tensor import Tensor, current, peek
 from tape.ops import arrays, dispatch, indexing, ufuncs
 from tape.ops.dispatch import FUNCTIONS, Function
 from tape.ops.products import matmul_
@@ -100,7 +100,7 @@ def _forwarding(function: Function) -> Function:
 
 for _name in """
     all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
-    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """.split():
     setattr(Tensor, _name, _forwarding(getattr(np, _name)))
 
@@ -111,22 +111,6 @@ def _of_data(name: str) -> property:
 
 for _name in ("itemsize", "nbytes", "strides"):
     setattr(Tensor, _name, _of_data(_name))
-
-
-class _Flags:
-    """`ndarray.flags`, without its setters or its reference to the array."""
-
-    def __init__(self, x: Tensor) -> None:
-        self._flags = x._data.flags
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._flags, name)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._flags[name]
-
-    def __repr__(self) -> str:
-        return repr(self._flags)
 
 
 def extend_tensor(methods: type) -> type:
@@ -162,6 +146,9 @@ class _Methods:
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(len(self)))
 
+    def __delitem__(self: Any, key: Any) -> None:
+        raise ValueError("cannot delete array elements")
+
     def __contains__(self: Any, value: Any) -> bool:
         return bool(np.any(self == value))
 
@@ -188,10 +175,6 @@ class _Methods:
 
     def __deepcopy__(self: Any, memo: Any) -> Any:
         return self.__copy__()
-
-    @property
-    def flags(self: Any) -> _Flags:
-        return _Flags(self)
 
     @property
     def T(self: Any) -> Array:
@@ -229,6 +212,12 @@ class _Methods:
         if stream is not None:
             raise ValueError("The stream argument in to_device() is not supported")
         return self.to(device)
+
+    def compress(self: Any, condition: Any, axis: Any = None, out: Any = None) -> Array:
+        return np.compress(condition, self, axis, out)
+
+    def is_integer(self: Any) -> bool:
+        return bool(peek(self).is_integer())
 
     def copy(self: Any, order: Any = "C") -> Array:
         return arrays.fresh_copy(self, order)
@@ -277,20 +266,13 @@ class _Methods:
         if not _must_stay(self):
             return number
         key = index[0] if len(index) == 1 else index or 0
-        return (
-            self[key]
-            if isinstance(key, tuple)
-            else self[np.unravel_index(key % self.size, self.shape)]
-        )
+        return self[key] if isinstance(key, tuple) else self.flat[key]
 
     def tolist(self: Any) -> Any:
         """Nested lists of Python numbers, or of 0-d Tensors while it is tracked."""
         if not _must_stay(self):
             return peek(self).tolist()
         return [row.tolist() for row in self] if self.ndim else self[()]
-
-    def tobytes(self: Any, order: Any = "C") -> Any:
-        return leave(self, "converted to bytes", "Do it after the tape's block.").tobytes(order)
 
 
 def _must_stay(x: Tensor) -> bool:

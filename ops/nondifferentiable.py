@@ -41,6 +41,7 @@ no_derivative(
     *(np.argmax, np.argmin, np.argsort, np.argpartition, np.argwhere, np.lexsort),
     *(np.nonzero, np.flatnonzero, np.count_nonzero, np.searchsorted, np.digitize),
     *(np.isreal, np.iscomplex, np.isposinf, np.isneginf, np.isin, np.round, np.around),
+    *(np.unravel_index, np.ravel_multi_index, np.packbits, np.unpackbits, np.min_scalar_type),
 )
 
 

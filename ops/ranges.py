@@ -44,7 +44,7 @@ def linspace(
     span, gaps = stop - start, num - bool(endpoint)
     step = span / gaps if gaps > 0 else np.nan
     counts = np.arange(num, dtype=span.dtype).reshape(num, *(1,) * span.ndim)
-    y = as_tensor(counts * (step if gaps > 0 else span) + start)
+    y: Array = as_tensor(counts * (step if gaps > 0 else span) + start)
     if endpoint and num > 1:
         y[-1] = stop
     y = np.moveaxis(y, 0, axis) if axis else y

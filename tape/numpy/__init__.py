@@ -8,5 +8,8 @@ import numpy as _np
 
 from tape._mirror import mirror as _mirror
 from tape._stand_ins import isscalar as isscalar
+from tape.numpy._index_tricks import *  # noqa: F403
+from tape.numpy._iteration import *  # noqa: F403
+from tape.numpy._vectorize import *  # noqa: F403
 
 __getattr__ = _mirror(_np, globals())

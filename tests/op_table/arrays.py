@@ -1,3 +1,5 @@
+import tempfile
+
 import numpy as np
 
 import tape.numpy as tnp
@@ -18,8 +20,19 @@ def ours(function, draw):
     return Row(getattr(tnp, function.__name__), draw, True, (function,), reference=function)
 
 
-def like(function, *given):
-    return Row(lambda x: function(*given, like=x) * 0, one_array(), covers=(function,))
+def like(function, *given, **options):
+    return Row(lambda x: function(*given, like=x, **options), one_array(), covers=(function,))
+
+
+def from_file(x):
+    with tempfile.TemporaryFile() as file:
+        np.arange(3.0).tofile(file)
+        file.seek(0)
+        return np.fromfile(file, like=x)
+
+
+def needs(pick, shape):
+    return pick.choice(None, "C", "FO", ["WRITEABLE", "aligned"])
 
 
 ROWS = [
@@ -35,4 +48,11 @@ ROWS = [
     Row(lambda x, y: np.full_like(x + y, y), elementwise(ANY, ANY), covers=(np.full_like,)),
     *(like(f, 2) for f in (np.zeros, np.ones, np.eye, np.identity, np.tri)),
     Row(lambda x: np.empty(2, like=x).shape, one_array(), covers=(np.empty,)),
+    like(np.frombuffer, np.arange(3.0).tobytes()),
+    like(np.fromfunction, np.add, (2, 3)),
+    like(np.fromstring, "1 2", sep=" "),
+    *(like(f, ["1 2", "3 4"]) for f in (np.loadtxt, np.genfromtxt)),
+    Row(from_file, one_array(), covers=(np.fromfile,)),
+    ours(np.require, one_array(requirements=needs)),
+    ours(np.asarray_chkfinite, one_array(order=order)),
 ]

@@ -23,6 +23,14 @@ ROWS = [
         for f in (np.allclose, np.isclose, np.array_equal, np.array_equiv, np.isin)
     ),
     *(Row(f, square) for f in (np.tril_indices_from, np.triu_indices_from, np.diag_indices_from)),
+    Row(lambda x: np.unravel_index(np.argmax(x), x.shape), square, covers=(np.unravel_index,)),
+    Row(
+        lambda x: np.ravel_multi_index(np.nonzero(x > 0), x.shape),
+        square,
+        covers=(np.ravel_multi_index,),
+    ),
+    Row(lambda x: np.unpackbits(np.packbits(x > 0)), square, covers=(np.packbits, np.unpackbits)),
+    Row(np.min_scalar_type, one_array()),
     Row(np.lexsort, square),
     Row(np.argpartition, one_array(1, min_side=1, kth=0)),
     Row(np.searchsorted, lambda pick: args([-1, 0, 1], Input(pick.shape()))),

@@ -41,5 +41,6 @@ ROWS = [
     *(padded(mode) for mode in ("edge", "wrap")),
     *(padded(mode, reflect_type=parity) for mode in ("reflect", "symmetric")),
     *(padded(mode, False, stat_length=lengths) for mode in ("maximum", "minimum", "mean")),
+    padded("median", False, stat_length=lengths),
     Row(np.pad, lambda pick: args(Input(pick.shape(1, 2, 1, 2)), 1, squared_edges), name="pad f"),
 ]
