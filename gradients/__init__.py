@@ -3,6 +3,7 @@
 from tape.gradients import (  # noqa: F401 (each registers its rules)
     arrays,
     elementwise,
+    histograms,
     indexing,
     joining,
     linalg,
@@ -11,6 +12,8 @@ from tape.gradients import (  # noqa: F401 (each registers its rules)
     reductions,
     repetition,
     shape,
+    signals,
     stable,
+    values,
     windows,
 )

@@ -5,6 +5,7 @@ import numpy as np
 from tape.backends import Array, Shape
 from tape.core.vspace import Masked
 from tape.gradients.registry import rule
+from tape.ops import nan_reductions
 from tape.ops import reductions as ops
 
 
@@ -23,7 +24,16 @@ def cumsum(g: Array, axis: int) -> Array:
 @rule(ops.max)
 @rule(ops.min)
 def extreme(g: Array, x: Array, out: Array, axis: Shape) -> Array:
-    chosen = (x == out) | (x != x)
+    return _shared(g, (x == out) | (x != x), axis)
+
+
+@rule(nan_reductions.nanmax)
+@rule(nan_reductions.nanmin)
+def nan_extreme(g: Array, x: Array, out: Array, axis: Shape) -> Array:
+    return _shared(g, x == out, axis)
+
+
+def _shared(g: Array, chosen: Array, axis: Shape) -> Masked:
     ties = np.sum(chosen, axis, dtype=np.promote_types(g.real.dtype, np.float32), keepdims=True)
     return Masked(g / ties, chosen)
 

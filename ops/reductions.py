@@ -45,6 +45,14 @@ def axes_of(x: Array, axis: Any) -> Shape:
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
+def mask_of(x: Array, where: Any) -> Array:
+    """The `where` argument of a reduction, as booleans in the shape of `x`."""
+    mask = asarray(where)
+    if mask.dtype != bool and getattr(where, "ndim", 0):
+        raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool')")
+    return np.broadcast_to(cast(mask, bool), x.shape)
+
+
 def drop_axes(x: Array, axes: Shape) -> Array:
     """The result of a reduction with `keepdims`, as it would be without."""
     result = x.reshape([n for i, n in enumerate(x.shape) if i not in axes])
@@ -70,7 +78,7 @@ def sum_(
 ) -> Array:
     x = asarray(a)
     if where is not True:
-        x = cast(keep(x, np.broadcast_to(asarray(where), x.shape)), x.dtype)
+        x = cast(keep(x, mask_of(x, where)), x.dtype)
     dtype = None if dtype is None else np.dtype(dtype)
     total = sum(x, axis=axes_of(x, axis), keepdims=bool(keepdims), dtype=dtype)
     if initial is not None:
@@ -87,7 +95,7 @@ def cumsum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Arr
     return into(out, cast(result, dtype), "unsafe")
 
 
-def _extreme(operation: TapeOperation, pairwise: np.ufunc) -> Any:
+def _extreme(operation: TapeOperation, pairwise: np.ufunc, loser: float) -> Any:
     def extreme(
         a: Any,
         axis: Any = None,
@@ -105,15 +113,21 @@ def _extreme(operation: TapeOperation, pairwise: np.ufunc) -> Any:
         initial = cast(asarray(initial), x.dtype)
         if not x.size:
             return into(out, sum_(x, axes, x.dtype, keepdims=keepdims) + initial, "unsafe")
-        if where is not True:
-            x = np.where(np.broadcast_to(asarray(where), x.shape), x, initial)
+        if where is not True:  # copies of `initial` would take shares of a tie
+            x = np.where(mask_of(x, where), x, loser if x.dtype.kind == "f" else initial)
         return into(out, pairwise(reduce(operation, x, axes, keepdims), initial), "unsafe")
 
     return extreme
 
 
-max_ = implements(np.max, np.amax)(_extreme(max, np.maximum))
-min_ = implements(np.min, np.amin)(_extreme(min, np.minimum))
+max_ = implements(np.max, np.amax)(_extreme(max, np.maximum, -math.inf))
+min_ = implements(np.min, np.amin)(_extreme(min, np.minimum, math.inf))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Array:
+    x = asarray(a)
+    return into(out, max_(x, axis, None, keepdims) - min_(x, axis, None, keepdims), "unsafe")
 
 
 @primitive(Kind.REDUCTION)
@@ -133,18 +147,18 @@ def prod(
 ) -> Array:
     x = cast(asarray(a), dtype)
     if where is not True:
-        x = np.where(np.broadcast_to(asarray(where), x.shape), x, x.dtype.type(1))
+        x = np.where(mask_of(x, where), x, x.dtype.type(1))
     total = cast(reduce(product, x, axes_of(x, axis), keepdims), dtype)
     if initial is not None:
         total = total * cast(asarray(initial), total.dtype)
     return into(out, total, "unsafe")
 
 
-def _count(x: Array, axes: Shape, keepdims: Any, where: Any) -> Any:
+def count(x: Array, axes: Shape, keepdims: Any, where: Any) -> Any:
     """How many elements go into each result."""
     if where is True:
         return math.prod([x.shape[i] for i in axes])
-    return np.sum(np.broadcast_to(asarray(where), x.shape), axes, keepdims=bool(keepdims))
+    return np.sum(mask_of(x, where), axes, keepdims=bool(keepdims))
 
 
 @implements(np.mean)
@@ -164,11 +178,33 @@ def mean(
     elif dtype is None and x.dtype == np.float16:
         dtype, working = np.float16, np.float32
     total = sum_(x, axes, working, None, keepdims, None, where)
-    average = total / _count(x, axes, keepdims, where)
+    average = total / count(x, axes, keepdims, where)
     return into(out, cast(average, total.dtype if dtype is None else dtype), "unsafe")
 
 
 _mean = mean
+
+
+def variance(
+    x: Array,
+    axis: Any,
+    dtype: Any,
+    ddof: Any,
+    keepdims: Any,
+    where: Any,
+    *,
+    mean: Any = None,
+    correction: Any = None,
+) -> Array:
+    if correction is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
+    axes = axes_of(x, axis)
+    d = x - (_mean(x, axes, dtype, keepdims=True, where=where) if mean is None else operand(mean))
+    if where is not True:
+        d = keep(d, mask_of(d, where))
+    total = sum_(np.real(d * conj(d)), axes, dtype, None, keepdims)
+    freedom = count(x, axes, keepdims, where) - (ddof if correction is None else correction)
+    return cast(total / np.maximum(freedom, 0), total.dtype)
 
 
 @implements(np.var)
@@ -181,17 +217,9 @@ def var(
     keepdims: Any = False,
     *,
     where: Any = True,
-    mean: Any = None,
-    correction: Any = None,
+    **options: Any,
 ) -> Array:
-    if correction is not None and ddof != 0:
-        raise ValueError("ddof and correction can't be provided simultaneously.")
-    x = asarray(a)
-    axes = axes_of(x, axis)
-    d = x - (_mean(x, axes, dtype, keepdims=True, where=where) if mean is None else operand(mean))
-    total = sum_(np.real(d * conj(d)), axes, dtype, None, keepdims, None, where)
-    freedom = np.maximum(_count(x, axes, keepdims, where) - (correction or ddof), 0)
-    return into(out, cast(total / freedom, total.dtype), "unsafe")
+    return into(out, variance(asarray(a), axis, dtype, ddof, keepdims, where, **options), "unsafe")
 
 
 @implements(np.std)

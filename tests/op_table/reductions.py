@@ -21,10 +21,11 @@ ROWS = [
     *(Row(f, reduction(min_side=1), complex=True) for f in (np.mean, np.var, np.std)),
     *(
         Row(f, with_where(initial=0.5), name=f"{f.__name__} where")
-        for f in (np.sum, np.prod, np.max)
+        for f in (np.sum, np.prod, np.max, np.min)
     ),
     Row(np.mean, with_where(), name="mean where"),
     Row(np.std, with_where(ddof=1), name="std where"),
+    Row(np.ptp, reduction(min_side=1)),
     Row(np.cumsum, one_array(1, axis=Picker.axis), complex=True),
     Row(np.add.reduce, one_array(1), name="add.reduce"),
     Row(np.maximum.reduce, one_array(1, min_side=1, axis=Picker.axis), name="maximum.reduce"),

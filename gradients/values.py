@@ -1,0 +1,5 @@
+from tape.gradients.elementwise import identity
+from tape.gradients.registry import rule
+from tape.ops import values as ops
+
+rule(ops.with_value)(identity)
