@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from numbers import Complex, Integral, Real
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -65,6 +66,12 @@ class Tensor:
     @property
     def device(self) -> str:
         return backend_of(self._data).name
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks this too, and so finds that a scalar is one of the `numbers`."""
+        data = self._data
+        return _NUMBERS.get(data.dtype.kind, Tensor) if isinstance(data, np.generic) else type(self)
 
     def __len__(self) -> int:
         return len(self._data)
@@ -151,6 +158,11 @@ class Tensor:
         __pow__ = __rpow__ = __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __add__
         __lt__ = __le__ = __gt__ = __ge__ = __add__
 
+
+_NUMBERS: dict[str, type] = {
+    kind: abstract.register(type("Tensor", (Tensor,), {"__slots__": ()}))
+    for kind, abstract in {"i": Integral, "u": Integral, "f": Real, "c": Complex}.items()
+}
 
 _AS_NUMBER = (
     "converted to a Python number or stored into a plain NumPy array",
