@@ -1,12 +1,16 @@
 """Gradients of the NumPy code that you already have."""
 
+import importlib as _importlib
 import os as _os
+from types import ModuleType as _ModuleType
 
 # An install puts backends/, ops/ and gradients/ inside this package. A checkout has them beside it.
 if not _os.path.isdir(_os.path.join(__path__[0], "ops")):
     __path__.append(_os.path.dirname(__path__[0]))
 
 import tape.gradients  # noqa: F401 (defines every op and attaches its rules)
+from tape import _einops
+from tape._adopt import adopt
 from tape._custom import custom_gradient
 from tape._tape import Tape
 from tape._transforms import grad, value_and_grad, vjp
@@ -33,6 +37,7 @@ __all__ = [
     "TapeError",
     "Tensor",
     "Variable",
+    "adopt",
     "custom_gradient",
     "grad",
     "no_recording",
@@ -41,3 +46,12 @@ __all__ = [
     "value_and_grad",
     "vjp",
 ]
+
+_einops.register()
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Namespaces load on first use, which keeps `import tape` light."""
+    if name not in ("array_api", "numpy", "scipy", "testing"):
+        raise AttributeError(f"module 'tape' has no attribute {name!r}")
+    return _importlib.import_module(f"tape.{name}")

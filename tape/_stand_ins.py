@@ -27,9 +27,11 @@ class StandIn(ABCMeta):
         return type(name, originals, members, **kw)
 
     @classmethod
-    def install(cls, original: type, module: str = "tape.numpy") -> None:
-        members = {"__module__": module, "__doc__": original.__doc__, "__slots__": ()}
+    def install(cls, original: type, module: str = "tape.numpy", **members: Any) -> type:
+        """Make the stand-in for `original`, which mirrors then give in its place."""
+        members.update(__module__=module, __doc__=original.__doc__, __slots__=())
         STAND_INS[original] = type.__new__(cls, original.__name__, (original,), members)
+        return STAND_INS[original]
 
     def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
         return promote(cls.__base__(*args, **kwargs), args, kwargs)
