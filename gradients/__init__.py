@@ -2,10 +2,15 @@
 
 from tape.gradients import (  # noqa: F401 (each registers its rules)
     arrays,
+    determinants,
+    einsum,
     elementwise,
+    factors,
+    fft,
     histograms,
     indexing,
     joining,
+    least_squares,
     linalg,
     mathematical,
     products,
@@ -13,6 +18,7 @@ from tape.gradients import (  # noqa: F401 (each registers its rules)
     repetition,
     shape,
     signals,
+    spectral,
     stable,
     values,
     windows,

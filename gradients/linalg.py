@@ -52,3 +52,14 @@ def solve_triangular(
     gb = ops.solve_triangular(a.mT, g, lower=not lower)
     triangle = np.tril if lower else np.triu
     return triangle(-gb @ out.mT) if needs[0] else None, gb
+
+
+@joint_rule(ops.solve)
+def solve(g: Array, needs: Sequence[bool], a: Array, out: Array) -> tuple[Array, Array]:
+    gb = ops.solve(a.mT, g)
+    return -gb @ out.mT if needs[0] else None, gb
+
+
+@rule(ops.inv)
+def inv(g: Array, out: Array) -> Array:
+    return -(out.mT @ g @ out.mT)

@@ -1,5 +1,8 @@
 """Matrices: their parts, factors and solves."""
 
+import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,8 +26,113 @@ def solve_triangular(a: Array, b: Array, *, lower: bool) -> Array:
     return np.linalg.solve(np.tril(a) if lower else np.triu(a), b)
 
 
+@primitive(Kind.GENERAL, stacked=True)
+def solve(a: Array, b: Array) -> Array:
+    """Solves `a @ x = b` for stacks of matrices."""
+    return np.linalg.solve(a, b)
+
+
+@primitive(Kind.GENERAL, stacked=True)
+def inv(a: Array) -> Array:
+    return np.linalg.inv(a)
+
+
 def adjoint(x: Array) -> Array:
     return conj(x).mT
+
+
+def check_matrices(x: Array, square: bool = False) -> Array:
+    """`x`, unless `numpy.linalg` would refuse its shape."""
+    if x.ndim < 2:
+        raise np.linalg.LinAlgError(
+            f"{x.ndim}-dimensional array given. Array must be at least two-dimensional"
+        )
+    if square and x.shape[-1] != x.shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    return x
+
+
+def inexact(x: Array) -> Array:
+    """`x`, with integers made doubles."""
+    return x if x.dtype.kind in "fc" else cast(x, np.float64)
+
+
+def diagonal_of(x: Array) -> Array:
+    return x.diagonal(0, -2, -1)
+
+
+def diagonal_matrix(x: Array) -> Array:
+    """A stack of diagonal matrices from a stack of vectors."""
+    return keep(x[..., None, :], np.eye(x.shape[-1], dtype=bool))
+
+
+def symmetric_from(x: Array, lower: bool) -> Array:
+    """The symmetric matrices that one triangle of `x` stands for."""
+    below = np.tri(x.shape[-1], dtype=bool)
+    return np.where(below if lower else below.T, x, x.mT)
+
+
+def hermitian_from(x: Array, lower: bool) -> Array:
+    """The Hermitian matrices that one triangle of `x` stands for. The diagonal counts as real."""
+    if x.dtype.kind != "c":
+        return symmetric_from(x, lower)
+    below = np.tri(x.shape[-1], dtype=bool)
+    whole = np.where(below if lower else below.T, x, adjoint(x))
+    return np.where(below & below.T, x.real, whole)
+
+
+def by_columns(solver: Callable[[Array], Array], b: Array) -> Array:
+    """What a solver for stacks of matrices makes of `b`, which may also be one vector."""
+    return solver(b[:, None])[..., 0] if b.ndim == 1 else solver(b)
+
+
+@implements(np.linalg.solve)
+def solve_(a: Any, b: Any) -> Array:
+    x = check_matrices(asarray(a), square=True)
+    return by_columns(lambda columns: solve(x, columns), asarray(b))
+
+
+@implements(np.linalg.inv)
+def inv_(a: Any) -> Array:
+    return inv(asarray(a))
+
+
+@implements(np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
+    x, y = asarray(a), asarray(b)
+    if axes is not None:
+        x = np.moveaxis(x, axes, range(-len(axes), 0))
+    shape = x.shape[y.ndim - x.ndim :]
+    n = math.prod(shape)
+    if x.size != n * n:
+        raise np.linalg.LinAlgError(
+            f"tensorsolve needs as many equations as unknowns, but a has shape {x.shape} and b "
+            f"has {y.ndim} axes"
+        )
+    return solve_(x.reshape(n, n), y.ravel()).reshape(shape)
+
+
+@implements(np.linalg.tensorinv)
+def tensorinv(a: Any, ind: int = 2) -> Array:
+    x = asarray(a)
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    return inv(x.reshape(math.prod(x.shape[ind:]), -1)).reshape(x.shape[ind:] + x.shape[:ind])
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: Any) -> Array:
+    x, n = check_matrices(asarray(a), square=True), operator.index(n)
+    if n == 0:
+        identity = np.zeros_like(x)
+        identity[...] = np.eye(x.shape[-1], dtype=bool)
+        return identity
+    base = result = inv(x) if n < 0 else x
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result
+        if bit == "1":
+            result = result @ base
+    return result
 
 
 @implements(np.linalg.cholesky)
@@ -67,3 +175,13 @@ def trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Array:
     return into(out, np.diagonal(asarray(a), offset, axis1, axis2).sum(-1, dtype), "unsafe")
+
+
+@implements(np.linalg.trace)
+def trace_of_stack(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Array:
+    return trace(x, offset, -2, -1, dtype)
+
+
+@implements(np.linalg.diagonal)
+def diagonal_of_stack(x: Any, /, *, offset: int = 0) -> Array:
+    return np.diagonal(asarray(x), offset, -2, -1)

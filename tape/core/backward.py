@@ -279,7 +279,8 @@ class _Walk:
             return
         given = tuple([one and space.plain(one) for one in all_g.values()])
         needs = tuple([source in self.needed for source in detail.sources])
-        saved = tuple([needs if value is Part.NEEDS else value for value in detail.saved])
+        late = {Part.NEEDS: needs, Part.USED: tuple([one and one.mask for one in all_g.values()])}
+        saved = tuple([late[value] if type(value) is Part else value for value in detail.saved])
         lifted = space.recorded or detail.large
         parts = self._call(detail.joint, given if detail.outputs else given[0], saved, lifted)[0]
         for source, shape, dtype, pick, _ in edges:

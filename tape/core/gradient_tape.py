@@ -237,7 +237,7 @@ class _Call:
                 x = self.inputs[which]
                 value = x.dtype if hasattr(x, "dtype") else np.result_type(x)
             else:
-                value = Part.NEEDS  # known only when the gradient is asked for
+                value = part  # known only when the gradient is asked for
             values.append(value)
         return tuple(values)
 

@@ -47,6 +47,7 @@ class Part(Enum):
     DTYPE = auto()  # an input's name plus `_dtype`
     POSITION = auto()  # `position`: which input the rule is being asked about
     NEEDS = auto()  # `needs`: for a joint rule, whether each input's gradient is wanted
+    USED = auto()  # `used`: for a joint rule, each output's mask, or None: see Note [Masks]
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,7 @@ class Op:
             "out": (Part.OUT, None),
             "position": (Part.POSITION, None),
             "needs": (Part.NEEDS, None),
+            "used": (Part.USED, None),
             **{name: (Part.ATTR, name) for name in self.attrs},
         }
         for position, name in enumerate(self.inputs):

@@ -12,7 +12,36 @@ def triangular_system(pick):
     return args(a, b, trans=pick.choice(0, "T", 2), lower=pick.bool(), unit_diagonal=pick.bool())
 
 
+def system(pick):
+    a = squares(pick)
+    n, batch = a.shape[-1], pick.broadcastable(a.shape[:-2])
+    return args(a, Input(pick.choice((*batch, n, pick.int(1, 3)), (n,), (2, *a.shape))))
+
+
+def folded(*shape):
+    """A regular matrix of 6 by 6, in another shape."""
+    return Input(shape, shaped=lambda x: x + 12 * np.eye(6).reshape(shape))
+
+
+def tensor_system(pick):
+    moved = Input(
+        (2, 6, 3), shaped=lambda x: x + 12 * np.eye(6).reshape(6, 3, 2).transpose(2, 0, 1)
+    )
+    return pick.choice(args(folded(2, 3, 6), Input((2, 3))), args(moved, Input((6,)), axes=(0,)))
+
+
 ROWS = [
+    Row(np.linalg.solve, system, complex=True),
+    Row(np.linalg.inv, lambda pick: args(squares(pick)), complex=True),
+    Row(np.linalg.matrix_power, lambda pick: args(squares(pick), pick.int(-3, 6)), complex=True),
+    Row(np.linalg.tensorsolve, tensor_system, complex=True),
+    Row(
+        np.linalg.tensorinv,
+        lambda pick: pick.choice(args(folded(2, 3, 6)), args(folded(6, 3, 2), ind=1)),
+        complex=True,
+    ),
+    Row(np.linalg.trace, one_array(2, offset=offset)),
+    Row(np.linalg.diagonal, one_array(2, offset=offset)),
     Row(
         np.linalg.cholesky,
         lambda pick: args(squares(pick, positive_definite), upper=pick.bool()),
