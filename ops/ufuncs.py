@@ -9,7 +9,7 @@ import numpy as np
 from tape.backends import Array
 from tape.core import recording, storage
 from tape.core.tensor import Tensor
-from tape.ops import dispatch
+from tape.ops import dispatch, gufuncs
 from tape.ops.arrays import asarray, cast, in_order, into, operand
 from tape.ops.dispatch import FUNCTIONS, NO_DERIVATIVE
 from tape.ops.indexing import add_at
@@ -36,6 +36,8 @@ def apply(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[s
         x, y = map(asarray, inputs)
         return apply(ufunc, "__call__", (x[(..., *(None,) * y.ndim)], y), options)
     if method == "__call__":
+        if ufunc.signature and ufunc in FUNCTIONS and gufuncs.LAYOUT_KEYWORDS & options.keys():
+            return gufuncs.call(ufunc, *inputs, **options)
         return _call(ufunc, inputs, **options)
     if ours := METHODS.get((ufunc, method)):
         return ours(*inputs, **options)
