@@ -1,5 +1,7 @@
 """What every ufunc has beyond its operands: `out=`, `where=`, `dtype=`, and its methods."""
 
+import importlib
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -8,50 +10,75 @@ import numpy as np
 
 from tape.backends import Array
 from tape.core import recording, storage
-from tape.core.tensor import Tensor
-from tape.ops import dispatch, gufuncs
+from tape.core.tensor import Tensor, is_inexact
+from tape.ops import dispatch, folds, gufuncs
 from tape.ops.arrays import asarray, cast, in_order, into, operand
 from tape.ops.dispatch import FUNCTIONS, NO_DERIVATIVE
 from tape.ops.indexing import add_at
-from tape.ops.reductions import max_, min_, prod, sum_
 
-METHODS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {
-    (np.add, "at"): add_at,
-    (np.subtract, "at"): lambda a, indices, b: add_at(a, indices, -operand(b)),
-}
-"""By ufunc and method name."""
+EXTENSIONS: dict[str, str] = {}
+"""For a library with ufuncs of its own, the module that adds them to `FUNCTIONS` when imported."""
 
-_ufunc: np.ufunc
-for _ufunc, _reduce in {np.add: sum_, np.multiply: prod}.items():
-    METHODS[_ufunc, "reduce"] = lambda a, axis=0, f=_reduce, **options: f(a, axis, **options)
-for _ufunc, _extreme in {np.maximum: max_, np.minimum: min_}.items():
-    METHODS[_ufunc, "reduce"] = lambda a, axis=0, dtype=None, f=_extreme, **options: f(
-        cast(asarray(a), dtype), axis, **options
-    )
+
+def is_known(ufunc: np.ufunc) -> bool:
+    """Whether we stand in for `ufunc`, once the extensions for the libraries in use are loaded."""
+    if ufunc not in FUNCTIONS:
+        for library, extension in EXTENSIONS.items():
+            if sys.modules.get(library):
+                importlib.import_module(extension)
+    return ufunc in FUNCTIONS
 
 
 def apply(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Any call of a ufunc, or of one of its methods, that involves a Tensor."""
     if method == "outer":
         x, y = map(asarray, inputs)
-        return apply(ufunc, "__call__", (x[(..., *(None,) * y.ndim)], y), options)
+        return _call(ufunc, (x[(..., *(None,) * y.ndim)], y), **options)
     if method == "__call__":
         if ufunc.signature and ufunc in FUNCTIONS and gufuncs.LAYOUT_KEYWORDS & options.keys():
             return gufuncs.call(ufunc, *inputs, **options)
         return _call(ufunc, inputs, **options)
-    if ours := METHODS.get((ufunc, method)):
-        return ours(*inputs, **options)
-    out = options.pop("out", None)
-    if ufunc in NO_DERIVATIVE and method != "at":
-        return into(out, dispatch.call_constant(getattr(ufunc, method), *inputs, **options))
-    if method == "at":  # NumPy would write through a read-only flag, so it gets a copy
-        changed = dispatch.call_unsupported(_copying(ufunc), inputs, {})
-        into(inputs[0], changed)
-        return None
-    return into(out, dispatch.call_unsupported(getattr(ufunc, method), inputs, options))
+    if method == "at":
+        return _at(ufunc, *inputs)
+    # NumPy repeats here the inputs that were passed by name.
+    options = {name: value for name, value in options.items() if name not in ("array", "indices")}
+    (out,) = options.pop("out", (None,))
+    if not is_known(ufunc):
+        result = dispatch.call_unsupported(getattr(ufunc, method), inputs, options)
+    elif ufunc in NO_DERIVATIVE:
+        result = dispatch.call_constant(getattr(ufunc, method), *inputs, **options)
+    else:
+        if out is not None and options.get("dtype") is None:
+            options["dtype"] = np.promote_types(out.dtype, asarray(inputs[0]).dtype)
+        result = getattr(folds, method)(ufunc, *inputs, **options)
+    if out is not None and out.shape != result.shape:
+        raise ValueError(
+            f"output parameter for reduction operation {ufunc.__name__} has shape {out.shape}, "
+            f"but the result has shape {result.shape}"
+        )
+    return into(out, result, "unsafe")
+
+
+def _at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
+    if not isinstance(a, Tensor | np.ndarray):
+        raise TypeError("first operand must be array")
+    if not is_known(ufunc):
+        into(a, dispatch.call_unsupported(_copying(ufunc), (a, key, *b), {}))
+    elif ufunc is np.add:
+        add_at(a, key, *b)
+    elif not is_inexact(a.dtype):
+        into(a, dispatch.call_constant(_copying(ufunc), a, key, *b))
+    elif ufunc is np.subtract:
+        values = asarray(*b)
+        add_at(a, key, -cast(values, np.promote_types(values.dtype, a.dtype)))
+    else:
+        with assigning(a, b):
+            folds.at(ufunc, a, key, *b)
 
 
 def _copying(ufunc: np.ufunc) -> Callable[..., Any]:
+    """NumPy's `at` would write through a read-only flag, so it gets a copy."""
+
     def at(a: Array, *args: Any) -> Array:
         ufunc.at(a := a.copy(), *args)
         return a
@@ -71,11 +98,13 @@ def _call(
     **typing: Any,
 ) -> Any:
     outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
-    with assigning(outs[0], inputs):
-        if ufunc not in FUNCTIONS:
+    # NumPy does not compute the elements that it skips, so they must not warn.
+    quiet = nullcontext() if where is True else np.errstate(all="ignore")
+    with assigning(outs[0], inputs), quiet:
+        if not is_known(ufunc):
             results = dispatch.call_unsupported(ufunc, inputs, {"casting": casting, **typing})
         elif typing or casting != "same_kind":
-            results = FUNCTIONS[ufunc](*_in_loop_dtypes(ufunc, inputs, casting, **typing))
+            results = FUNCTIONS[ufunc](*in_loop_dtypes(ufunc, inputs, casting, **typing))
         else:
             results = FUNCTIONS[ufunc](*inputs)
         stored = [
@@ -85,9 +114,10 @@ def _call(
     return tuple(stored) if ufunc.nout > 1 else stored[0]
 
 
-def _in_loop_dtypes(
+def in_loop_dtypes(
     ufunc: np.ufunc, inputs: tuple[Any, ...], casting: Any, dtype: Any = None, signature: Any = None
 ) -> list[Array]:
+    """The inputs as arrays of the dtypes in which NumPy would compute."""
     operands = [asarray(x) if type(x) is bool else operand(x) for x in inputs]
     if signature is None:
         signature = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
@@ -99,11 +129,11 @@ def _in_loop_dtypes(
 def _store(out: Any, result: Array, where: Any, casting: Any) -> Array:
     if where is True:
         return into(out, result, casting)
-    where = asarray(where)
+    where = asarray(where) if hasattr(where, "dtype") else cast(asarray(where), bool)
     if where.dtype != bool:
         raise TypeError(f"Cannot cast array data from {where.dtype!r} to dtype('bool')")
     if out is None:
-        return np.where(where, result, np.zeros((), result.dtype))
+        return np.where(where, result, np.zeros((), result.dtype))[()]
     return into(out, np.where(where, into(np.zeros_like(result, out.dtype), result, casting), out))
 
 

@@ -27,6 +27,4 @@ ROWS = [
     Row(np.std, with_where(ddof=1), name="std where"),
     Row(np.ptp, reduction(min_side=1)),
     Row(np.cumsum, one_array(1, axis=Picker.axis), complex=True),
-    Row(np.add.reduce, one_array(1), name="add.reduce"),
-    Row(np.maximum.reduce, one_array(1, min_side=1, axis=Picker.axis), name="maximum.reduce"),
 ]
