@@ -2,6 +2,7 @@
 
 from tape.gradients import (  # noqa: F401 (each registers its rules)
     arrays,
+    bases,
     determinants,
     einsum,
     elementwise,

@@ -2,6 +2,7 @@
 
 from tape.ops import (  # noqa: F401 (each registers its functions)
     arrays,
+    bases,
     calculus,
     callbacks,
     creation,
@@ -25,6 +26,7 @@ from tape.ops import (  # noqa: F401 (each registers its functions)
     norms,
     output,
     padding,
+    polynomials,
     products,
     quantiles,
     ranges,

@@ -1,5 +1,6 @@
 """Which of our functions stands in for which of NumPy's, and what happens when none does."""
 
+import importlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -38,6 +39,9 @@ def implements(*functions: Any) -> Callable[[_F], _F]:
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a NumPy function whose arguments hold a Tensor."""
     ours = FUNCTIONS.get(function)
+    if ours is None and name_of(function).startswith("numpy.polynomial."):
+        importlib.import_module("tape.ops.series")  # too heavy to load with the rest
+        ours = FUNCTIONS.get(function)
     if ours is None:
         return call_unsupported(function, args, kwargs)
     return ours(*args, **kwargs)

@@ -38,12 +38,12 @@ _with_identity(np.nancumprod, np.cumprod, 1)
 
 
 @primitive(Kind.REDUCTION)
-def nanmax(x: Array, *, axis: Shape, keepdims: bool) -> Array:
+def nanmax(x: Array, *, axis: Shape, keepdims: Any) -> Array:
     return np.fmax.reduce(x, axis, keepdims=keepdims)
 
 
 @primitive(Kind.REDUCTION)
-def nanmin(x: Array, *, axis: Shape, keepdims: bool) -> Array:
+def nanmin(x: Array, *, axis: Shape, keepdims: Any) -> Array:
     return np.fmin.reduce(x, axis, keepdims=keepdims)
 
 

@@ -133,6 +133,7 @@ def _quantile(function: Function) -> None:
         return _evaluate(function, a, axis, out, keepdims, **options)
 
 
+_function: Function
 for _function in (np.median, np.nanmedian):
     _median(_function)
 for _function in (np.quantile, np.percentile, np.nanquantile, np.nanpercentile):

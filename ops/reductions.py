@@ -16,7 +16,7 @@ from tape.ops.elementwise import conj, keep
 
 
 @primitive(Kind.LINEAR)
-def sum(x: Array, *, axis: Shape, keepdims: bool, dtype: Any) -> Array:
+def sum(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     return np.add.reduce(x, axis, dtype, keepdims=keepdims)
 
 
@@ -26,12 +26,12 @@ def cumsum(x: Array, *, axis: int) -> Array:
 
 
 @primitive(Kind.REDUCTION)
-def max(x: Array, *, axis: Shape, keepdims: bool) -> Array:
+def max(x: Array, *, axis: Shape, keepdims: Any) -> Array:
     return np.maximum.reduce(x, axis, keepdims=keepdims)
 
 
 @primitive(Kind.REDUCTION)
-def min(x: Array, *, axis: Shape, keepdims: bool) -> Array:
+def min(x: Array, *, axis: Shape, keepdims: Any) -> Array:
     return np.minimum.reduce(x, axis, keepdims=keepdims)
 
 
@@ -131,7 +131,7 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Arr
 
 
 @primitive(Kind.REDUCTION)
-def product(x: Array, *, axis: Shape, keepdims: bool) -> Array:
+def product(x: Array, *, axis: Shape, keepdims: Any) -> Array:
     return np.multiply.reduce(x, axis, keepdims=keepdims)
 
 

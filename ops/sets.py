@@ -56,6 +56,7 @@ def _unique_with(function: Function) -> None:
         return found._replace(values=_drawn_from(found.values, x))
 
 
+_function: Function
 for _function in (np.unique_all, np.unique_counts, np.unique_inverse):
     _unique_with(_function)
 

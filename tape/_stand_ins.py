@@ -11,6 +11,7 @@ from tape._mirror import STAND_INS, promote
 from tape.core.tensor import Tensor
 from tape.ops.arrays import array, is_scalar
 from tape.ops.dispatch import Function, holds_tensor
+from tape.ops.polynomials import poly1d
 
 
 class StandIn(ABCMeta):
@@ -90,6 +91,7 @@ def isscalar(element: Any) -> bool:
     return is_scalar(element) if isinstance(element, Tensor) else np.isscalar(element)
 
 
+STAND_INS[np.poly1d] = poly1d
 _ArrayType.install(np.ndarray)
 for _type in {base for code in "?bhilqBHILQefdgFDG" for base in np.dtype(code).type.__mro__}:
     if issubclass(_type, np.generic):
