@@ -20,7 +20,7 @@ class StandIn(ABCMeta):
     It is an ABCMeta only so that users may list an abstract class beside it among their bases.
     """
 
-    __base__: type
+    __base__: type  # type: ignore[misc]
 
     def __new__(cls, name: str, bases: tuple[type, ...], members: dict[str, Any], **kw: Any) -> Any:
         """A user's subclass derives from the original, and so is none of ours."""

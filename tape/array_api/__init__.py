@@ -3,6 +3,7 @@
 Its functions are those of `tape.numpy`, except that they always return Tensors.
 """
 
+from types import SimpleNamespace as _SimpleNamespace
 from typing import Any as _Any
 
 import numpy as _numpy
@@ -65,7 +66,9 @@ def from_dlpack(x: _Any, /, *, device: _Any = None, copy: _Any = None) -> _Any:
 
 def finfo(type: _Any, /) -> _Any:
     """The limits of a floating dtype, or of an array's."""
-    return _numpy.finfo(_np.result_type(type))
+    info = _numpy.finfo(_np.result_type(type))
+    limits = {name: float(getattr(info, name)) for name in ("eps", "max", "min", "smallest_normal")}
+    return _SimpleNamespace(bits=info.bits, dtype=info.dtype, **limits)
 
 
 def iinfo(type: _Any, /) -> _Any:

@@ -128,11 +128,19 @@ class Tensor:
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, (leave(self, "pickled", "Pickle it after the tape's block."),)
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
         value = leave(self, "exported through DLPack", "Wrap the call in tape.custom_gradient.")
-        if options.get("copy") is False:
+        if copy is False:
             raise BufferError("A Tensor shares its memory with no other array. Pass copy=None.")
-        return np.array(value).__dlpack__(**options)
+        export = np.array(value).__dlpack__
+        return export(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.asarray(self._data).__dlpack_device__()
