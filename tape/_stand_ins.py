@@ -49,9 +49,6 @@ class StandIn(ABCMeta):
     def __hash__(cls) -> int:
         return hash(cls.__base__)
 
-    def __repr__(cls) -> str:
-        return repr(cls.__base__)
-
 
 class _ArrayType(StandIn):
     def __subclasscheck__(cls, other: type) -> bool:
