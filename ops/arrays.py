@@ -200,9 +200,12 @@ def array(
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int = 0,
     like: Any = None,
 ) -> Array:
     x = asarray(object) if holds_tensor(object) else as_tensor(np.asarray(object, dtype))
+    if 0 < ndmax < x.ndim and isinstance(object, list | tuple):
+        raise ValueError(f"setting an array element with a sequence: it has more than {ndmax} axes")
     result = in_order(cast(as_ndarray(x), dtype), order)
     if result is object and copy:
         result = fresh_copy(result, order or "K")

@@ -1,6 +1,7 @@
 """ndarray's operators, methods and attributes, and NumPy's two protocols, installed on Tensor."""
 
 import importlib
+import inspect
 import operator
 from collections.abc import Iterator
 from types import ModuleType
@@ -12,6 +13,7 @@ from tape.backends import Array, backend_named
 from tape.core import recording, shortcuts
 from tape.core.table import ops
 from tape.core.tensor import Tensor, current, peek
+from tape.errors import TapeError
 from tape.ops import arrays, dispatch, indexing, ufuncs
 from tape.ops.dispatch import FUNCTIONS, Function
 from tape.ops.products import matmul_
@@ -99,8 +101,8 @@ def _forwarding(function: Function) -> Function:
 
 
 for _name in """
-    all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min
-    nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    all any argmax argmin argpartition argsort cumprod cumsum diagonal dot max mean min
+    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """.split():
     setattr(Tensor, _name, _forwarding(getattr(np, _name)))
 
@@ -216,6 +218,13 @@ class _Methods:
     def compress(self: Any, condition: Any, axis: Any = None, out: Any = None) -> Array:
         return np.compress(condition, self, axis, out)
 
+    def choose(self: Any, *choices: Any, **options: Any) -> Array:
+        given = options.pop("choices", choices[0] if len(choices) == 1 else choices)
+        return np.choose(self, given, **options)
+
+    def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
+        np.put(self, indices, values, mode)
+
     def is_integer(self: Any) -> bool:
         return bool(peek(self).is_integer())
 
@@ -234,8 +243,12 @@ class _Methods:
         result = arrays.in_order(arrays.cast(self, np.dtype(dtype)), order)
         return arrays.fresh_copy(self, order) if copy and result is self else result
 
-    def view(self: Any, dtype: Any = None) -> Array:
-        return arrays.reinterpret(self, self.dtype if dtype in (None, np.ndarray) else dtype)
+    def view(self: Any, dtype: Any = None, type: Any = None) -> Array:
+        if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
+            dtype, type = None, dtype
+        if type not in (None, np.ndarray):
+            raise TapeError(f"A Tensor cannot be viewed as a {type.__name__}. Use x.numpy().view.")
+        return arrays.reinterpret(self, self.dtype if dtype is None else dtype)
 
     def reshape(self: Any, *shape: Any, order: Any = "C", copy: bool | None = None) -> Array:
         return reshape_(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)

@@ -23,6 +23,7 @@ def _on_values(function: Function, value_of: Function) -> None:
     NO_DERIVATIVE.add(function)
 
 
+_function: Function
 for _function in (np.array2string, np.array_repr, np.array_str):
     _on_values(_function, lambda x: np.asarray(peek(x)))
 for _function in (np.save, np.savez, np.savez_compressed, np.savetxt):

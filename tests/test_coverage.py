@@ -60,8 +60,8 @@ def mismatches(theirs, ours):
     for i, p in enumerate(theirs.values()):
         mine = ours.get(p.name)
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
-            # Ours may spell out the keywords that NumPy's passes on.
-            fits = p.kind in kinds or p.kind is p.VAR_KEYWORD
+            # Ours may spell out what NumPy's only passes on.
+            fits = p.kind in kinds or p.kind is p.VAR_KEYWORD or len(positional) > i
         else:
             by_name = mine.kind is not p.POSITIONAL_ONLY if mine else p.VAR_KEYWORD in kinds
             by_position = p.VAR_POSITIONAL in kinds

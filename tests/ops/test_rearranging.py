@@ -23,6 +23,8 @@ UNUSUAL = """
     np.extract(x, x)
     np.choose(x > 0, [0, x])
     np.choose((x > 0).astype(int), [2.5, 3.5])
+    (x > 0).choose(x[0], 2)
+    x.view(type=np.ndarray)
     np.select([x > 2, x < 0], [1, 2])
     np.select([x > 2], [x], np.nan)
     np.delete(x, np.argmax(x))

@@ -95,7 +95,7 @@ def test_small_writes_and_reads_do_not_copy_the_array():
                 x.flat[i + 1] = x.flat[i] + v
                 x.flat[[i, 9]] = x.flat[i : i + 2] * v
                 np.fill_diagonal(x, v)
-                np.put(x, [i], v)
+                x.put(indices=[i], values=v)
             held = tracemalloc.get_traced_memory()[0]
         finally:
             tracemalloc.stop()
