@@ -7,7 +7,7 @@ import numpy as np
 
 from tape.backends import Array, Shape
 from tape.core import nest
-from tape.core.tensor import Tensor
+from tape.core.tensor import Tensor, leave
 from tape.ops import dispatch
 from tape.ops.indexing import read, split_key
 from tape.ops.methods import extend_tensor
@@ -78,7 +78,8 @@ class Flat:
         return self.base.flatten()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.base.ravel().__array__(dtype, copy)
+        values = leave(self.base, "converted to a plain array through `flat`", "Use x.ravel().")
+        return np.array(values.ravel(), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(out, Flat) for out in options.get("out", ())):

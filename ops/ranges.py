@@ -1,4 +1,4 @@
-"""Evenly spaced numbers, differentiable in their ends."""
+"""Evenly spaced numbers and samples, differentiable in their parameters."""
 
 import operator
 from typing import Any
@@ -12,14 +12,12 @@ from tape.ops.selection import common_dtype
 
 
 @implements(np.arange)
-def arange(
-    *bounds: Any, dtype: Any = None, device: Any = None, like: Any = None, **named: Any
-) -> Array:
+def arange(*bounds: Any, like: Any = None, **named: Any) -> Array:
     """`start`, `stop` and `step` come by position or by name. `stop` only sets the length."""
-    values = as_tensor(call_constant(np.arange, *bounds, dtype=dtype, device=device, **named))
+    values = as_tensor(call_constant(np.arange, *bounds, **named))
     if values.dtype.kind not in "fc":
         return values
-    given = dict(zip(("start", "stop", "step", "dtype"), bounds, strict=False)) | named
+    given = dict(zip(("start", "stop", "step"), bounds, strict=False)) | named
     start = 0 if given.get("stop") is None else given.get("start", 0)
     step = 1 if given.get("step") is None else given["step"]
     first, second = (cast(asarray(x), values.dtype) for x in (start, start + step))
@@ -91,3 +89,10 @@ def geomspace(
         y[-1] = stop
     y = y * turn
     return cast(np.moveaxis(y, 0, axis) if axis else y, dtype)
+
+
+@implements(np.kaiser)
+def kaiser(M: Any, beta: Any) -> Array:
+    beta, count = cast(asarray(beta), np.float64), int(M)
+    across = np.linspace(-1, 1, max(count, 0)) if count != 1 else np.zeros(1)
+    return as_tensor(np.i0(beta * np.sqrt(1 - across * across)) / np.i0(beta))

@@ -43,5 +43,6 @@ ROWS = [
     Row(with_step, lambda pick: args(Input(()), Input(pick.shape())), name="linspace with step"),
     Row(np.logspace, spaced((-1.0, 1.0), base=base), complex=True, same_layout=False),
     Row(np.geomspace, spaced(POSITIVE, (-3.0, -0.3)), complex=True, same_layout=False),
+    Row(tnp.kaiser, lambda pick: args(pick.int(0, 5), Input(())), reference=np.kaiser),
     Row(tnp.arange, steps, covers=(np.arange,), reference=np.arange),
 ]

@@ -73,6 +73,7 @@ UNUSUAL = """
     np.logspace(0, 2, 3, base=x[1, 1])
     np.arange(x[0, 0], x[1, 1], like=x)
     np.arange(x[1, 1], x[0, 0], like=x)
+    np.arange(0, x[1, 1], 2, float, like=x)
     np.arange(x[1, 1], step=2, like=x)
     np.arange(x[0, 0], 9, dtype=np.int32, like=x)
     np.piecewise(x[0], x[0] > 0, [1, np.negative])
