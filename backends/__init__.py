@@ -25,6 +25,10 @@ _BACKENDS: list[Backend] = [HOST]
 
 def backend_of(array: Array) -> Backend:
     """The back end that holds `array`."""
+    if type(array) in HOST_TYPES:
+        return HOST
+    if hasattr(array, "backend"):  # an array that wraps others knows its own
+        return array.backend  # type: ignore[no-any-return]
     for backend in _BACKENDS:
         if backend.owns(array):
             return backend

@@ -3,6 +3,7 @@
 from tape.ops import (  # noqa: F401 (each registers its functions)
     arrays,
     bases,
+    batching,
     calculus,
     callbacks,
     creation,

@@ -7,6 +7,7 @@ import numpy as np
 
 from tape.backends import HOST_TYPES, Array, DType, Shape
 from tape.core import shortcuts, storage, writes
+from tape.core.batched import Batched
 from tape.core.op import Kind
 from tape.core.operation import offer, primitive
 from tape.core.table import hooks, ops
@@ -83,7 +84,7 @@ def operand(value: Any) -> Any:
     return value if type(value) in (float, int, complex, bool) else asarray(value)
 
 
-hooks.asarray = asarray
+hooks.alias, hooks.asarray = alias, asarray
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -94,7 +95,8 @@ def as_tensor(value: Any) -> Tensor:
 
 def is_scalar(x: Array) -> bool:
     """Whether NumPy would have an immutable scalar here, and not a 0-d array."""
-    return isinstance(x._data if isinstance(x, Tensor) else x, np.generic)
+    data = x._data if isinstance(x, Tensor) else x
+    return isinstance(data, np.generic) or (type(data) is Batched and data.is_scalar)
 
 
 def as_ndarray(x: Array) -> Array:
@@ -145,7 +147,7 @@ def into(out: Any, result: Array, casting: Any = "same_kind") -> Array:
             f"broadcast shape {result.shape}"
         )
     if isinstance(out, Tensor) and _can_take_over(out, result):
-        storage.of(out).check_write(out, result)  # type: ignore[union-attr]
+        writes.check(out, result)
         writes.replace(out, alias(result))
     else:
         ops.update(writable(out, result), result, key=...)
@@ -156,6 +158,8 @@ def _can_take_over(out: Tensor, result: Array) -> bool:
     if not isinstance(result, Tensor) or result._storage is not None or is_scalar(result):
         return False
     old, new = out._data, result._data
+    if type(old) is not type(new) or type(new) is Batched:
+        return False
     same = old.shape == new.shape and old.strides == new.strides and old.dtype == new.dtype
     return same and not isinstance(out._storage, storage.View)
 

@@ -24,7 +24,7 @@ def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
 
 def stop_gradient(x: Any) -> Any:
     """The value of `x`, or of each Tensor in a nest, as a constant."""
-    return nest.map_leaves(lambda a: wrap(storage.stable(a)) if isinstance(a, Tensor) else a, x)
+    return nest.map_leaves(lambda a: storage.constant(a) if isinstance(a, Tensor) else a, x)
 
 
 def adopt_new(data: Array) -> Tensor:

@@ -11,7 +11,7 @@ from tape.core import recording
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.core.tensor import Tensor, current
-from tape.errors import NoGradientError, describe
+from tape.errors import NoGradientError, TapeError, describe
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
@@ -92,7 +92,12 @@ def call_constant(function: Function, /, *args: Any, **kwargs: Any) -> Any:
             found.append(array.copy("K"))  # it may be a view of an argument
             return _HOLE
 
-        results[:] = [_replace(function(*a, **k), _is_numeric, take)]
+        results.append(_replace(function(*a, **k), _is_numeric, take))
+        if len(results) > 1 and results.pop() != results[0]:
+            raise TapeError(
+                f"{name_of(function)} returns a Python value, which under vmap differs between "
+                "examples. Use a function that returns an array."
+            )
         return tuple(found)
 
     outputs = iter(opaque(*tensors, function=on_arrays))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tape.backends import Array, Shape
 from tape.core import shortcuts
+from tape.core.batched import Batched
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.core.storage import View
@@ -36,6 +37,8 @@ def strided(x: Array, *, window: Window) -> Array:
 
 @write_primitive
 def update(x: Array, value: Array, *indices: Array, window: Window | None, key: Any) -> None:
+    if indices and np.may_share_memory(x, value):
+        value = value.copy()  # NumPy misses this overlap for a mask, and reads what it has written
     (x if window is None else window.of(x))[fill(key, indices)] = value
 
 
@@ -92,7 +95,8 @@ def split_key(key: Any) -> tuple[Any, list[Array]]:
 
 def _is_integer(item: Any) -> bool:
     if hasattr(item, "dtype"):
-        return is_scalar(item) and item.dtype.kind in "iu"
+        varies = isinstance(item, Tensor) and type(item._data) is Batched
+        return is_scalar(item) and item.dtype.kind in "iu" and not varies
     return hasattr(item, "__index__") and not isinstance(item, bool)
 
 

@@ -149,4 +149,4 @@ def assigning(out: Any, inputs: tuple[Any, ...]) -> AbstractContextManager[None]
     for x in inputs:
         if x is not out:
             home.check_write(base, operand(x))
-    return recording.inside(recording.Frame(quiet=True))
+    return recording.inside(recording.unrecorded())

@@ -15,6 +15,7 @@ from tape.backends import Array, Shape
 from tape.core import storage
 from tape.core.op import Kind
 from tape.core.operation import primitive
+from tape.core.batched import sample
 from tape.core.tensor import current
 from tape.core.window import Window, axis_order
 from tape.errors import TapeError, describe
@@ -88,8 +89,8 @@ def as_strided(
     storage.of(x)
     # The view is taken of `x` itself if it can be, so that its gradient passes through `x`.
     for source in (x, storage.base_of(x)):
-        data, size = current(source), source.itemsize
-        start, part = Window.between(current(x), data)
+        data, size = sample(current(source)), source.itemsize
+        start, part = Window.between(sample(current(x)), data)
         steps = tuple([stride // size for stride in strides])
         window = Window(axis_order(data), start.offset, shape, steps, bool(writeable))
         whole = all(stride % size == 0 for stride in strides)

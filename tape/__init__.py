@@ -12,9 +12,11 @@ import tape.gradients  # noqa: F401 (defines every op and attaches its rules)
 from tape import _einops
 from tape._adopt import adopt
 from tape._custom import custom_gradient
+from tape._forward import ForwardAccumulator, hvp, jvp
 from tape._tape import Tape
 from tape._transforms import grad, value_and_grad, vjp
 from tape._variable import Variable
+from tape._vmap import vmap
 from tape.core.recording import no_recording
 from tape.core.tensor import Tensor
 from tape.errors import (
@@ -29,6 +31,7 @@ from tape.ops.creation import stop_gradient, tensor
 __version__ = "0.1.0"
 
 __all__ = [
+    "ForwardAccumulator",
     "GradientLostError",
     "NoGradientError",
     "NotWatchedError",
@@ -40,11 +43,14 @@ __all__ = [
     "adopt",
     "custom_gradient",
     "grad",
+    "hvp",
+    "jvp",
     "no_recording",
     "stop_gradient",
     "tensor",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 _einops.register()

@@ -112,7 +112,7 @@ class _Function:
                     return dispatch.call(function, args, kwargs)
                 return _as_tensors(function(*args, **kwargs), (args, kwargs))
         result = function(*args, **kwargs)
-        return _as_tensors(result, (args, kwargs)) if recording.frame().recorders else result
+        return _as_tensors(result, (args, kwargs)) if recording.is_active() else result
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
@@ -152,7 +152,7 @@ class _Ufunc(_Function):
             if type(x) not in _LEAVES and type(x) is not Tensor:
                 return _on_operands(self.__wrapped__, range(self.nin), *args, **kwargs)
         result = self.__wrapped__(*args, **kwargs)
-        if type(result) is Tensor or not recording.frame().recorders:
+        if type(result) is Tensor or not recording.is_active():
             return result
         return _as_tensors(result, (args, kwargs))
 
@@ -168,7 +168,7 @@ def _on_operands(function: Function, positions: Any, /, *args: Any, **kwargs: An
 
 def promote(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """While recording, new float arrays become Tensors, so that tracked values can go into them."""
-    return _as_tensors(result, (args, kwargs)) if recording.frame().recorders else result
+    return _as_tensors(result, (args, kwargs)) if recording.is_active() else result
 
 
 def _as_tensors(result: Any, arguments: Any) -> Any:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
 from typing import Any, Literal, Self
 
@@ -15,10 +14,9 @@ from tape._variable import Variable
 from tape.core import nest, recording, storage
 from tape.core.backward import backward
 from tape.core.gradient_tape import GradientTape, saved_arrays
-from tape.core.tensor import Tensor, current, is_inexact, next_id
+from tape.core.tensor import Tensor, current, is_inexact
 from tape.core.writes import rebase_on
 from tape.errors import (
-    GradientLostError,
     NotWatchedError,
     TapeConsumedError,
     TapeError,
@@ -26,15 +24,30 @@ from tape.errors import (
 )
 
 
+def surface_our_error(error: BaseException | None, traceback: TracebackType | None) -> None:
+    """`plain[i] = x` fails with NumPy's "setting an array element with a sequence", over ours."""
+    if type(error) is ValueError and isinstance(error.__cause__, TapeError):
+        if "sequence" in str(error):
+            raise error.__cause__.with_traceback(traceback) from None
+
+
+@contextmanager
+def surfacing_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        surface_our_error(error, error.__traceback__)
+        raise
+
+
 class _Recorder(GradientTape):
-    """Adds what a Tape must remember of Variables, and of when it was recording."""
+    """Adds what a Tape must remember of Variables."""
 
     def __init__(self, persistent: bool, watch_variables: bool) -> None:
         super().__init__(sees_own_backward=persistent)
         self.watch_variables = watch_variables
         self.variables: dict[int, Variable] = {}
         self.consumed = False
-        self._times, self._states = [0], ["closed"]  # from this id on, it was in this state
 
     def wants(self, variable: Tensor) -> bool:
         return self.watch_variables and variable.trainable and not self.consumed
@@ -50,13 +63,6 @@ class _Recorder(GradientTape):
             self.watch(x)
             if isinstance(x._storage, storage.Storage):
                 x._storage.version += 1
-
-    def switched(self) -> None:
-        self._times.append(next_id())
-        self._states.append("closed" if not self.is_open else "paused" if self.pauses else "open")
-
-    def state_at(self, value_id: int) -> str:
-        return self._states[bisect(self._times, value_id) - 1]
 
 
 class Tape:
@@ -85,9 +91,7 @@ class Tape:
         traceback: TracebackType | None,
     ) -> None:
         recording.end(self._recorder)
-        # `plain[i] = x` fails with NumPy's "setting an array element with a sequence", over ours.
-        if type(error) is ValueError and isinstance(error.__cause__, GradientLostError):
-            raise error.__cause__.with_traceback(traceback) from None
+        surface_our_error(error, traceback)
 
     def watch(self, values: Any) -> Any:
         """Make sources of arrays, numbers, Tensors or a nest of them, and return them as Tensors.

@@ -34,7 +34,7 @@ class Recording:
             # f may rebind the items of a list or dict that it is given.
             result = f(*nest.rebuild(self.primals, self.sources))
             result, self.aux = split_aux(result, caller) if has_aux else (result, None)
-            self.result = nest.map_leaves(lambda y: _as_target(y, caller), result)
+            self.result = nest.map_leaves(lambda y: as_target(y, caller), result)
         self.targets: list[Tensor] = nest.leaves(self.result)
 
     def pull(self, seeds: Sequence[tuple[Tensor, Any]], consume: bool, plain: bool) -> Any:
@@ -71,7 +71,7 @@ def split_aux(result: Any, caller: str) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def _as_target(y: Any, caller: str) -> Tensor:
+def as_target(y: Any, caller: str) -> Tensor:
     if isinstance(y, Tensor):
         current(y)
         return y

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, backend_of
+from tape.backends import HOST
 from tape.core import nest, recording, storage
 from tape.core.table import ops
 from tape.core.tensor import Tensor, wrap
 from tape.errors import TapeError, describe
-from tape.ops.arrays import alias, asarray
+from tape.ops.arrays import alias, asarray, is_scalar
 
 
 def as_source(value: Any, caller: str) -> Tensor:
@@ -43,14 +43,14 @@ def gradient_like(x: Tensor, gradient: Any, what: str) -> Tensor:
 
 
 def zeros_like(x: Tensor) -> Tensor:
-    zeros = backend_of(x._data).empty(x.shape, x.dtype)
+    zeros = HOST.empty(x.shape, x.dtype)
     zeros.fill(0)
     return storage.claim(wrap(zeros))
 
 
 def wants_plain(*arguments: Any) -> bool:
     """Whether a transform that was called with these arguments should return plain arrays."""
-    if recording.frame().recorders:
+    if recording.is_active():
         return False
     return not any(isinstance(leaf, Tensor) for leaf in nest.leaves(arguments))
 
@@ -66,6 +66,6 @@ def _plain_copy(x: Any) -> Any:
 
 def deliver(gradient: Tensor, like: Tensor, plain: bool) -> Any:
     """A fresh derivative as a transform returns it: a scalar where `like` is one."""
-    if isinstance(like._data, np.generic):
+    if is_scalar(like):
         gradient = gradient[()]
     return gradient._data if plain else gradient

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from tape.core import recording
-from tape.core.storage import Storage, stable
-from tape.core.tensor import Tensor, current, is_inexact, leave, next_id
+from tape.core.storage import Storage
+from tape.core.tensor import Tensor, current, is_inexact, leave, next_id, peek
 from tape.errors import GradientLostError, TapeError, describe
 from tape.ops.arrays import asarray
 
@@ -59,13 +59,13 @@ class Variable(Tensor):
     def __new__(cls, value: Any, trainable: bool = True, name: str | None = None) -> Self:
         array = asarray(value)
         _refuse_tracked(array, "made")
-        data = np.array(stable(array) if isinstance(array, Tensor) else array)
+        data = np.array(peek(array) if isinstance(array, Tensor) else array)
         if data.dtype.kind not in "biufc":
             raise TapeError(f"A Variable holds numbers, not {describe(data)}.")
         if trainable and data.dtype.kind == "i" and not hasattr(value, "dtype"):
             data = data.astype(float)
         self = object.__new__(cls)
-        self._data, self._id, self._tags, self._storage = data, next_id(), (), _VariableStorage()
+        self._data, self._id, self._tags, self._storage = data, next_id(), (), _VariableStorage(0)
         self._spec = None
         self.trainable, self.name = trainable and is_inexact(data.dtype), name
         return self

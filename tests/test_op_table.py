@@ -1,11 +1,12 @@
 """Every row of the op table: against NumPy for values, and finite differences for derivatives."""
 
 import random
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from hypothesis import given, note
+from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 import tape
@@ -17,6 +18,9 @@ from tape.ops.dispatch import FUNCTIONS
 from tape.testing import check_gradients
 from tests.op_table import ROWS
 from tests.op_table.rows import Input, Picker
+
+# The shape or dtype of these functions' results depends on values, so vmap refuses them.
+VALUE_DEPENDENT = r"emath\.|real_if_close|trim_zeros"
 
 # How to store an array, and the view of that storage which shows it again.
 LAYOUTS = {
@@ -131,6 +135,54 @@ def test_row(row, random):
         np.testing.assert_allclose(ours, exact, rtol=2e-3, atol=2e-3 * np.abs(exact).max(initial=1))
 
 
+def real_inner(xs, ys):
+    return sum(np.vdot(x, y).real for x, y in zip(xs, ys, strict=True))
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
+@settings(max_examples=max(settings().max_examples // 3, 1))
+@given(random=st.randoms())
+def test_batching_and_transposes(row, random):
+    pick = Picker(random)
+    dtype = pick.choice(*dtypes(row)[: 1 + row.complex])
+    sample = Sample.draw(row, pick, dtype)
+    note(f"{dtype.__name__}: {sample}")
+    rng = np.random.default_rng(0)
+
+    def f(*arrays):
+        return inexact(sample.call(row.f, *arrays))
+
+    def noise(x, count):
+        values = rng.uniform(0.5, 1, (count, *x.shape))
+        return values * np.exp(3j * values) if x.dtype.kind == "c" else values
+
+    y, pullback = tape.vjp(f, *sample.arrays)
+    if not y:
+        return
+    tangents, weights = [noise(x, 2) for x in sample.arrays], [noise(part, 2) for part in y]
+    pushed = tape.vmap(lambda *t: tape.jvp(f, sample.arrays, t)[1])(*tangents)
+    pulled = tape.vmap(pullback)(weights)
+    for k in range(2):
+        forward = real_inner([w[k] for w in weights], [t[k] for t in pushed])
+        reverse = real_inner([g[k] for g in pulled], [t[k] for t in tangents])
+        once = real_inner(pullback([w[k] for w in weights]), [t[k] for t in tangents])
+        np.testing.assert_allclose([forward, reverse], once, rtol=1e-8, atol=1e-9)
+
+    # Examples that differ, but too little to leave the row's domain or change a result's shape.
+    mapped = [k == 0 or pick.bool() for k in range(len(sample.arrays))]
+    others = [np.asarray(x * (1 + 1e-6 * m)) for x, m in zip(sample.arrays, mapped, strict=True)]
+    pairs = zip(sample.arrays, others, mapped, strict=True)
+    batches = [np.stack([a, b]) if m else a for a, b, m in pairs]
+    if re.match(VALUE_DEPENDENT, row.id):
+        return
+    results = tape.vmap(lambda *xs: f(*(x[...] for x in xs)), [0 if m else None for m in mapped])(
+        *map(tape.tensor, batches)
+    )
+    for k, arrays in enumerate([sample.arrays, others]):
+        for ours, expected in zip(results, f(*map(tape.tensor, arrays)), strict=True):
+            assert_close(ours[k], expected, dtype)
+
+
 def test_every_function_has_a_row():
     covered = {f for row in ROWS for f in (row.f, row.reference, *row.covers)}
     assert sorted(f.__name__ for f in FUNCTIONS if f not in covered) == []
@@ -143,7 +195,9 @@ def test_every_differentiable_primitive_is_reached_by_a_row():
             sample = Sample.draw(row, Picker(random.Random(seed)), dtype)
             with tape.Tape() as t:
                 tensors = t.watch(sample.arrays)
-                kept = pull_back(lambda *xs, r=row, s=sample: inexact(s.call(r.f, *xs)), tensors)
+                kept = pull_back(
+                    lambda *xs, r=row, s=sample: [y * y for y in inexact(s.call(r.f, *xs))], tensors
+                )
                 kept = kept, sample.call(row.f, *tensors)
             reached |= {op.name for op, *_ in t._recorder.calls()}
     wanted = {name for name, p in PRIMITIVES.items() if p.op.kind is not Kind.CONSTANT}

@@ -5,11 +5,14 @@ recording       who is recording, here and now
 op              what an op and its rules are
 operation       the one wrapper through which every op runs
 gradient_tape   what was recorded, and when it may be forgotten
-pending         the gradients that are still being summed
 backward        the walk from targets to sources
 vspace          all arithmetic on gradients
+pending         the gradients that are still being summed
 storage         views, and the guard that lets writes happen in place
 writes          a write as a recorded op
-saved           values kept for backward
-shortcuts       `operation` and `gradient_tape` in one step, for small arrays
+saved, journal  values kept for backward
+forward         tangents, carried beside values
+tangents        an op's tangent, from its kind
+batched         a batch that passes for one value
+shortcuts       `operation` and `gradient_tape` in one step, for the commonest calls
 """

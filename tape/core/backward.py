@@ -34,10 +34,10 @@ def backward(
     With `consume`, each entry and what it saved are freed as soon as its rules have run.
     """
     frame = recording.without(tape) if consume else recording.frame()
-    space = VSpace(recorded=bool(frame.recorders))
+    space = VSpace(recorded=bool(frame.recorders) or frame.batching)
     with tape.held_still(), recording.inside(replace(frame, quiet=True)), np.errstate(all="ignore"):
         np.setbufsize(SHORT_BUFFER)  # errstate restores it
-        seeds = [(target, seed) for target, seed in seeds if tape.tag in target._tags]
+        seeds = [(target, seed) for target, seed in seeds if tape.tracks(target)]
         walk = _Walk(tape, space, [target._id for target, _ in seeds], set(sources), consume)
         for target, seed in seeds:
             walk.pending.add(target._id, target.shape, target.dtype, _enter(space, target, seed))
@@ -48,8 +48,8 @@ def backward(
 def _enter(space: VSpace, target: Tensor, seed: Any) -> Array | Dense:
     if seed is None:
         return space.ones(target.shape, target.dtype)
-    if isinstance(seed, Dense):
-        return seed
+    if isinstance(seed, Dense):  # already in the rules' convention
+        return seed if space.recorded else _lower(seed)
     return _conjugate(seed if space.recorded else storage.stable(seed))
 
 
@@ -219,16 +219,11 @@ class _Walk:
         result, is_new = self._call(rule, values, saved, lifted and bool(saved))
         if result is None:
             return None, False
-        part = g.like(result.values if isinstance(result, Dense) else result)
+        part = g.scaled(result, unchanged=result is values)
         if values is not g.values:
             full = np.broadcast_shapes(part.values.shape, g.values.shape)
             part.values = self.space.spread(part.values, full)
             is_new = is_new and 0 not in part.values.strides
-        if isinstance(result, Dense):
-            part.mask = result.mask if g.mask is None else result.mask & g.mask
-            part.dirty = result.dirty or g.mask is not None
-        elif result is not values:
-            part.dirty = g.mask is not None
         part.owned = is_new and part.mask is None
         return part, is_new
 

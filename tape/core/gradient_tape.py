@@ -14,7 +14,7 @@ import numpy as np
 
 from tape.backends import LARGE, DType, Shape
 from tape.core import recording
-from tape.core.op import Kind, Op, Part, Rule
+from tape.core.op import Kind, Op
 from tape.core.saved import Journaled, Several, Traced, arrays_in, save
 from tape.core.tensor import Tensor
 
@@ -64,7 +64,6 @@ class Detail:
 
 
 SMALL_CALL, LARGE_CALL = Detail(large=False), Detail(large=True)
-_ATTR, _INPUT, _SHAPE, _POSITION = Part.ATTR, Part.INPUT, Part.SHAPE, Part.POSITION
 _WRAPPED = (Traced, Journaled, Several)
 
 
@@ -99,6 +98,9 @@ class GradientTape(recording.Recorder):
                 self.usage[x._id] = 1
                 self.leaves.add(x._id)
 
+    def tracks(self, x: Tensor) -> bool:
+        return x._id in self.usage
+
     def retain(self, value_id: int) -> bool:
         if value_id not in self.usage:
             return False
@@ -111,7 +113,7 @@ class GradientTape(recording.Recorder):
         if self.dead:
             self.prune()
         tag, usage, rules = self.tag, self.usage, op.rules
-        call = _Call(self, inputs, attrs, outputs)
+        keeper = _Keeper(self)
         edges: list[Edge] = []
         largest = outputs[0]._data.size
         for position, x in enumerate(inputs):
@@ -119,23 +121,23 @@ class GradientTape(recording.Recorder):
                 data = x._data
                 if data.size > largest:
                     largest = data.size
-                if tag not in x._tags:
+                if x._id not in usage:
                     continue
                 if op.joint is not None:
                     edges.append((x._id, data.shape, data.dtype, itemgetter(position), ()))
                 elif rule := rules[position if position < len(rules) else -1]:
-                    saved = call.arguments(rule, position) if rule.parts else ()
+                    saved = rule.arguments(position, inputs, attrs, outputs, keeper.keep)
                     edges.append((x._id, data.shape, data.dtype, rule.function, saved))
             elif type(x) is np.ndarray and x.size > largest:
                 largest = x.size
-        special = call.wrapped or op.kind is Kind.WRITE
+        special = keeper.wrapped or op.kind is Kind.WRITE
         detail = LARGE_CALL if largest >= LARGE else SMALL_CALL if special else None
         if op.joint is not None:
             detail = Detail(
                 largest >= LARGE,
                 op.joint.function,
-                call.arguments(op.joint, 0),
-                [x._id if isinstance(x, Tensor) and tag in x._tags else None for x in inputs],
+                op.joint.arguments(0, inputs, attrs, outputs, keeper.keep),
+                [x._id if isinstance(x, Tensor) and x._id in usage else None for x in inputs],
                 [output._id for output in outputs] if len(outputs) > 1 else (),
             )
         for edge in edges:
@@ -201,52 +203,21 @@ def saved_arrays(call: Call) -> Iterator[Any]:
         yield from arrays_in(saved)
 
 
-class _Call:
-    """Hands each rule of one call the arguments that it names, saving every value just once."""
+class _Keeper:
+    """Saves each value of one call just once, however many rules name it."""
 
-    __slots__ = ("attrs", "inputs", "kept", "outputs", "tape", "wrapped")
+    __slots__ = ("kept", "tape", "wrapped")
 
-    def __init__(
-        self,
-        tape: GradientTape,
-        inputs: Sequence[Any],
-        attrs: Mapping[str, Any],
-        outputs: Sequence[Tensor],
-    ) -> None:
-        self.tape, self.inputs, self.attrs, self.outputs = tape, inputs, attrs, outputs
+    def __init__(self, tape: GradientTape) -> None:
+        self.tape = tape
         self.kept: dict[int, Any] = {}
-        self.wrapped = False
+        self.wrapped = False  # whether anything was saved as more than a plain array
 
-    def arguments(self, rule: Rule, position: int) -> tuple[Any, ...]:
-        values: list[Any] = []
-        for part, which in rule.parts:
-            if part is _ATTR:
-                value = self.attrs[which]
-            elif part is _INPUT:
-                value = self._keep(self.inputs[which])
-            elif part is _SHAPE:
-                value = getattr(self.inputs[which], "shape", ())
-            elif part is _POSITION:
-                value = position
-            elif part is Part.OUT:
-                outputs = self.outputs
-                value = self._keep(outputs[0]) if len(outputs) == 1 else self._keep_all(outputs)
-            elif part is Part.REST:
-                value = self._keep_all(self.inputs[which:])
-            elif part is Part.DTYPE:
-                x = self.inputs[which]
-                value = x.dtype if hasattr(x, "dtype") else np.result_type(x)
-            else:
-                value = part  # known only when the gradient is asked for
-            values.append(value)
-        return tuple(values)
-
-    def _keep(self, x: Any) -> Any:
+    def keep(self, x: Any) -> Any:
+        if type(x) is list:
+            self.wrapped = True
+            return Several(map(self.keep, x))
         if id(x) not in self.kept:
             value = self.kept[id(x)] = save(x, self.tape, recording.frame().solo is not self.tape)
             self.wrapped |= type(value) in _WRAPPED
         return self.kept[id(x)]
-
-    def _keep_all(self, values: Sequence[Any]) -> Several:
-        self.wrapped = True
-        return Several([self._keep(x) for x in values])

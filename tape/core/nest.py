@@ -68,15 +68,21 @@ def rebuild(like: Any, values: Iterable[Any]) -> Any:
 
 def matching(like: Any, nest: Any, what: str) -> Iterator[Any]:
     """The part of `nest` that stands at each leaf of `like`. None stands for all below it."""
-    wanted = _children(like)
-    if wanted is None:
+    if _children(like) is None:
         yield nest
-        return
-    given = dict.fromkeys(wanted) if nest is None else _children(nest)
-    if given is None or given.keys() != wanted.keys():
+    elif nest is None:
+        yield from [None] * len(leaves(like))
+    else:
+        for child, given in paired_children(like, nest, what):
+            yield from matching(child, given, what)
+
+
+def paired_children(like: Any, nest: Any, what: str) -> list[tuple[Any, Any]]:
+    """The parts of two containers, side by side."""
+    wanted, given = _children(like), _children(nest)
+    if wanted is None or given is None or given.keys() != wanted.keys():
         raise TapeError(f"{what} must be {_outline(like)}, and is {_outline(nest)}.")
-    for key, child in wanted.items():
-        yield from matching(child, given[key], what)
+    return [(child, given[key]) for key, child in wanted.items()]
 
 
 def _outline(nest: Any) -> str:

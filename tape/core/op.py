@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NoReturn
+
+import numpy as np
 
 from tape.backends import Array, Kernel
 from tape.errors import NoGradientError
@@ -50,12 +52,48 @@ class Part(Enum):
     USED = auto()  # `used`: for a joint rule, each output's mask, or None: see Note [Masks]
 
 
+_ATTR, _INPUT, _SHAPE = Part.ATTR, Part.INPUT, Part.SHAPE  # an Enum's attributes are slow
+
+
 @dataclass(frozen=True, slots=True)
 class Rule:
     """A function from the output's gradient, and whatever else it names, to an input's."""
 
     function: Callable[..., Any]
     parts: tuple[tuple[Part, Any], ...]
+    missing: bool = False
+    """It only raises, because no rule was attached."""
+
+    def arguments(
+        self,
+        position: int,
+        inputs: Sequence[Any],
+        attrs: Mapping[str, Any],
+        outputs: Sequence[Any],
+        keep: Callable[[Any], Any],
+    ) -> tuple[Any, ...]:
+        """What it names of one call. Values, or lists of them, are passed through `keep`."""
+        values = []
+        for part, which in self.parts:
+            if part is _ATTR:
+                value = attrs[which]
+            elif part is _INPUT:
+                value = keep(inputs[which])
+            elif part is _SHAPE:
+                value = getattr(inputs[which], "shape", ())
+            elif part is Part.POSITION:
+                value = position
+            elif part is Part.OUT:
+                value = keep(outputs[0] if len(outputs) == 1 else list(outputs))
+            elif part is Part.REST:
+                value = keep(list(inputs[which:])) if len(inputs) > which else ()
+            elif part is Part.DTYPE:
+                x = inputs[which]
+                value = x.dtype if hasattr(x, "dtype") else np.result_type(x)
+            else:
+                value = part  # `needs` is known only when a gradient is asked for
+            values.append(value)
+        return tuple(values)
 
 
 @dataclass(eq=False, slots=True)
@@ -101,6 +139,9 @@ class Op:
     def parameters(self) -> tuple[str, ...]:
         return self.inputs if self.rest is None else (*self.inputs, self.rest)
 
+    def rule_for(self, position: int) -> Rule | None:
+        return self.rules[min(position, len(self.rules) - 1)]
+
     def read_rule(self, function: Callable[..., Any]) -> Rule:
         """Work out from its parameters' names what `function` needs."""
         known: dict[str, tuple[Part, Any]] = {
@@ -130,4 +171,4 @@ class Op:
                 "in tape.stop_gradient, or supply a rule with tape.custom_gradient."
             )
 
-        return Rule(refuse, ())
+        return Rule(refuse, (), missing=True)

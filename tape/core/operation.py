@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, HOST_TYPES, Array, Backend, Kernel, backend_of
+from tape.backends import HOST, HOST_TYPES, Array, Kernel, backend_of
 from tape.core import recording, storage
+from tape.core.batched import Batched, Level
 from tape.core.op import Kind, Op
 from tape.core.table import hooks, ops
 from tape.core.tensor import Tensor, is_inexact, wrap
@@ -42,47 +43,56 @@ class TapeOperation:
         inputs, arrays, backend = unwrap(inputs)
         if backend is None:
             return self.host_kernel(*arrays, **attrs)
-        result = self.kernel(backend)(*arrays, **attrs)
+        result = self.run(backend, inputs, arrays, attrs)
         if isinstance(result, tuple):
             outputs = tuple(map(wrap, result))
             offer(op, inputs, attrs, outputs)
             return outputs
         output = wrap(result)
-        offer(op, inputs, attrs, (output,))
         if op.view and isinstance(inputs[0], Tensor):
             storage.link(output, inputs[0], attrs.get("key", storage.NO_KEY))
+        offer(op, inputs, attrs, (output,))
         return output
 
-    def kernel(self, backend: Backend) -> Kernel:
+    def run(
+        self, backend: Any, inputs: Sequence[Any], arrays: Sequence[Array], attrs: Mapping[str, Any]
+    ) -> Any:
         if backend is HOST:
-            return self.host_kernel
-        return backend.kernel(self.op.name, self.op.reference)
+            return self.host_kernel(*arrays, **attrs)
+        if type(backend) is Level:
+            return backend.run(self, inputs, attrs)
+        return backend.kernel(self.op.name, self.op.reference)(*arrays, **attrs)
 
 
-def unwrap(inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Array], Backend | None]:
+def unwrap(inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Array], Any]:
     """The inputs with lists made arrays, their data, and the device of the Tensors among them."""
     arrays = []
-    backend: Backend | None = None
+    backend: Any = None
     for x in inputs:
         if isinstance(x, Tensor):
             if x._storage is not None:
                 x._storage.sync(x)
             data = x._data
             home = HOST if type(data) in HOST_TYPES else backend_of(data)
-            if backend is not home and backend is not None:
-                raise TapeError(
-                    f"An op was given Tensors on {backend.name!r} and on {home.name!r}. "
-                    "Move them to one device with x.to(device)."
-                )
-            backend = home
+            backend = home if backend is None or backend is home else _common(backend, home)
             arrays.append(data)
         elif type(x) in _READY or (type(x) is np.ndarray and not x.dtype.hasobject):
             arrays.append(x)
         else:
             return unwrap(tuple(y if type(y) in _READY else hooks.asarray(y) for y in inputs))
-    if backend is not HOST and backend is not None:
+    if backend is not HOST and backend is not None and type(backend) is not Level:
         arrays = [backend.from_host(a) if type(a) is np.ndarray else a for a in arrays]
     return inputs, arrays, backend
+
+
+def _common(a: Any, b: Any) -> Any:
+    """The back end for an op on both: the innermost `vmap`, if there is one."""
+    if type(a) is Level or type(b) is Level:
+        return max(a, b, key=lambda backend: getattr(backend, "depth", 0))
+    raise TapeError(
+        f"An op was given Tensors on {a.name!r} and on {b.name!r}. "
+        "Move them to one device with x.to(device)."
+    )
 
 
 def offer(
@@ -92,14 +102,17 @@ def offer(
     if op.kind is _CONSTANT:
         return
     frame = recording.frame()
-    tags: tuple[recording.Tag, ...] = ()
-    for x in inputs:
-        if isinstance(x, Tensor) and x._tags:
-            tags += x._tags
-            if frame.sealed or not frame.recorders:
-                recording.check_unrecorded(x)
-    if tags:
-        show([r for r in frame.recorders if r.tag in tags], op, inputs, attrs, outputs)
+    tagged = [x for x in inputs if isinstance(x, Tensor) and x._tags]
+    if not tagged:
+        return
+    if frame.sealed or not frame.recorders:
+        for x in tagged:
+            recording.check_unrecorded(x)
+    recorders = [r for r in frame.recorders if any(map(r.tracks, tagged))]
+    if outputs and type(outputs[0]._data) is Batched:  # the others have seen the physical ops
+        since = outputs[0]._data.backend.since
+        recorders = [r for r in recorders if r.opened_at > since]
+    show(recorders, op, inputs, attrs, outputs)
 
 
 def show(

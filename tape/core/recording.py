@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import weakref
+from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -15,6 +17,9 @@ from tape.errors import GradientLostError, describe
 if TYPE_CHECKING:
     from tape.core.op import Op
     from tape.core.tensor import Tensor
+
+next_id = itertools.count(1).__next__
+"""Ids only grow: an op's inputs have smaller ones than its outputs, and they serve as a clock."""
 
 
 class Tag:
@@ -36,11 +41,16 @@ class Recorder:
     takes_shortcuts = False
     """Whether it is a GradientTape that `shortcuts` may write to when it records alone."""
 
+    follows_structure = False
+    """Whether what is recorded must be the same whatever the values are."""
+
     def __init__(self) -> None:
         self.tag = Tag(self)
         self.tags = (self.tag,)  # shared by all the Tensors that only this recorder tracks
         self.is_open = False
+        self.opened_at = 0  # of two open recorders, the later one is inside
         self.pauses = 0
+        self._times, self._states = [0], ["closed"]  # from this id on, it was in this state
 
     def record(
         self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: Sequence[Tensor]
@@ -59,8 +69,17 @@ class Recorder:
     def sight(self, variable: Tensor) -> None:
         """Watch a Variable that it `wants`."""
 
+    def tracks(self, x: Tensor) -> bool:
+        return self.tag in x._tags
+
     def switched(self) -> None:
-        """Called after it was opened, closed, paused or resumed."""
+        """Note that it has been opened, closed, paused or resumed."""
+        self._times.append(next_id())
+        self._states.append("closed" if not self.is_open else "paused" if self.pauses else "open")
+
+    def state_at(self, value_id: int) -> str:
+        """Whether it was "open", "paused" or "closed" when a value was made."""
+        return self._states[bisect(self._times, value_id) - 1]
 
 
 @dataclass(slots=True)
@@ -75,11 +94,16 @@ class Frame:
     """Recorders outside the custom rule that is running. What they track is out of bounds."""
     exits: list[int] | None = None
     """If given, tracked values may leave, and their ids are noted here."""
+    batching: bool = False
+    """Whether this is inside a `vmap`."""
+    frozen_before: int = 0
+    """Memory that is older than this id may not be written, as the code may be run again."""
     solo: Any = field(init=False, default=None)
     """The GradientTape that is recording alone, if there is one."""
 
     def __post_init__(self) -> None:
-        if len(self.recorders) == 1 and self.recorders[0].takes_shortcuts and not self.sealed:
+        alone = len(self.recorders) == 1 and not (self.sealed or self.batching)
+        if alone and self.recorders[0].takes_shortcuts:
             self.solo = self.recorders[0]
 
 
@@ -89,7 +113,7 @@ _TAGGING = threading.RLock()
 
 
 def begin(recorder: Recorder) -> None:
-    recorder.is_open = True
+    recorder.is_open, recorder.opened_at = True, next_id()
     recorder.switched()
     _FRAME.set(replace(frame(), recorders=(*frame().recorders, recorder)))
 
@@ -98,6 +122,25 @@ def end(recorder: Recorder) -> None:
     recorder.is_open = False
     recorder.switched()
     _FRAME.set(without(recorder))
+
+
+@contextmanager
+def opened(recorder: Recorder) -> Iterator[None]:
+    begin(recorder)
+    try:
+        yield
+    finally:
+        end(recorder)
+
+
+def is_active() -> bool:
+    """Whether anything is being recorded or batched, so that new arrays should be Tensors."""
+    now = frame()
+    return bool(now.recorders) or now.batching
+
+
+def unrecorded(sealed: tuple[Recorder, ...] = ()) -> Frame:
+    return replace(frame(), recorders=(), quiet=True, sealed=sealed, exits=None)
 
 
 def without(recorder: Recorder) -> Frame:
@@ -137,7 +180,7 @@ def no_recording() -> Iterator[None]:
     with ExitStack() as stack:
         for recorder in frame().recorders:
             stack.enter_context(paused(recorder))
-        stack.enter_context(inside(Frame(quiet=True)))
+        stack.enter_context(inside(unrecorded()))
         yield
 
 
@@ -149,7 +192,9 @@ def add_tag(x: Tensor, tag: Tag) -> None:
 
 def is_tracked(x: Tensor) -> bool:
     """Whether `x` depends on a source of a recorder that is open and unpaused here."""
-    return any(r.is_open and r.tag in x._tags for r in frame().recorders)
+    if any(r.is_open and r.tracks(x) for r in frame().recorders):
+        return True
+    return hasattr(x._data, "batch") and is_tracked(x._data.batch)
 
 
 def note_exit(x: Tensor) -> bool:
@@ -163,7 +208,7 @@ def note_exit(x: Tensor) -> bool:
 def check_unrecorded(x: Tensor) -> None:
     """Refuse a use of `x` that a recorder which tracks it ought to see, and will not."""
     now = frame()
-    if any(r.tag in x._tags for r in now.sealed):
+    if any(r.tracks(x) for r in now.sealed):
         refuse_closure(x)
     if now.recorders or now.quiet:
         return

@@ -10,6 +10,7 @@ import numpy as np
 
 from tape.backends import HOST, HOST_TYPES, LARGE, Array, backend_of
 from tape.core import recording
+from tape.core.batched import Batched, everything
 from tape.core.journal import Journal
 from tape.core.storage import Storage, base_of
 from tape.core.tensor import Tensor, wrap
@@ -47,10 +48,10 @@ class Traced:
         recorders = recording.frame().recorders
         outside = recorders[: recorders.index(owner)] if owner in recorders else ()
         self.value, self.id = value, x._id
-        self.tags = [r.tag for r in recorders if r.tag in x._tags]
+        self.tags = [r.tag for r in recorders if r.tracks(x)]
         self.pin = wrap(None)
         self.pin._id = x._id
-        self.pin._tags = tuple([r.tag for r in outside if r.tag in x._tags and r.retain(x._id)])
+        self.pin._tags = tuple([r.tag for r in outside if r.tracks(x) and r.retain(x._id)])
 
     def revive(self) -> Tensor:
         x = wrap(as_array(self.value, private=True))
@@ -80,7 +81,8 @@ def _guard(x: Tensor) -> Array | Journaled:
     base, data = base_of(x), x._data
     home = base._storage
     assert isinstance(home, Storage)
-    if data.size <= _ALWAYS_COPY or max(4 * data.size, home.copied) <= base._data.size:
+    small = data.size <= _ALWAYS_COPY or max(4 * data.size, home.copied) <= base._data.size
+    if small or type(data) is Batched:
         home.copied += data.size
         return backend_of(data).copy(data)
     journal = home.journal() if home.journal else None
@@ -132,14 +134,14 @@ def as_tensor(value: Any) -> Any:
         return value.revive()
     if kind is Several:
         return Several([as_tensor(item) for item in value])
-    value = as_array(value, private=bool(recording.frame().recorders))
-    return wrap(value) if type(value) is np.ndarray else value
+    value = as_array(value, private=recording.is_active())
+    return wrap(value) if type(value) in (np.ndarray, Batched) else value
 
 
 def arrays_in(value: Any) -> Iterator[Array]:
     """The memory that a saved value holds."""
-    if type(value) in HOST_TYPES:
-        yield value
+    if type(value) in HOST_TYPES or type(value) is Batched:
+        yield everything(value)
     elif type(value) is Traced:
         yield from arrays_in(value.value)
     elif type(value) is Journaled:

@@ -49,6 +49,8 @@ def unary(operation: TapeOperation, kernel: Kernel) -> Callable[[Any], Any]:
     def call(x: Any) -> Any:
         if not isinstance(x, Tensor):
             return operation(x)
+        if x._storage is not None:
+            x._storage.sync(x)
         spec = x._spec or tensor_spec(x)
         if (plan := plans.get(spec)) is None:
             if len(plans) > _MOST_PLANS:
@@ -228,6 +230,8 @@ def index(operation: TapeOperation) -> Callable[[Tensor, Any], Any]:
         if x._storage is not None:
             x._storage.sync(x)
         tape = None
+        if type(x._data) is not np.ndarray:
+            return operation(x, key=key)
         if x._tags and ((tape := frame().solo) is None or key is None):
             return operation(x, key=key)
         out = _new(Tensor)
@@ -266,13 +270,15 @@ def assign(operation: TapeOperation) -> Callable[[Tensor, Any, Any], None]:
     op = operation.op
 
     def call(x: Tensor, key: Any, value: Any) -> Any:
-        home, tape, a = x._storage, frame().solo, x._data
+        now = frame()
+        home, tape, a = x._storage, now.solo, x._data
         if not (
             tape is not None
             and x._tags is tape.tags
             and type(home) is storage.Storage
             and home.exclusive
             and home.journal is None
+            and home.born >= now.frozen_before
             and type(value) is Tensor
             and (type(key) is int or a[key].size < a.size)
         ):

@@ -20,9 +20,10 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array, backend_of
+from tape.core.batched import Batched, detached, sample
 from tape.core.journal import Journal
 from tape.core.table import ops
-from tape.core.tensor import Tensor, exchange_identity
+from tape.core.tensor import Tensor, exchange_identity, wrap
 from tape.core.window import Window, axis_order
 
 NO_KEY: Any = object()
@@ -31,12 +32,13 @@ NO_KEY: Any = object()
 class Storage:
     """The state of the memory of a base: a Tensor that is not a view."""
 
-    __slots__ = ("copied", "exclusive", "journal", "version")
+    __slots__ = ("born", "copied", "exclusive", "journal", "version")
 
     keeps_identity = False
     """Whether a write leaves the id as it is, which makes it an assignment to a Variable."""
 
-    def __init__(self, exclusive: bool = False) -> None:
+    def __init__(self, born: int, exclusive: bool = False) -> None:
+        self.born = born  # the id of the base's first value
         self.version = 0  # views that were derived at another version are stale
         self.renew(exclusive)
 
@@ -71,7 +73,7 @@ class View:
     def __init__(self, base: Tensor, storage: Storage, key: Any) -> None:
         self.base, self.storage, self.version = base, storage, storage.version
         self.key = key  # if the view is simply `base[key]`; else NO_KEY
-        self._origin = base._data
+        self._origin = sample(base._data)
         self._place: tuple[Window, str | None] | None = None
 
     @property
@@ -84,7 +86,7 @@ class View:
     def place(self, x: Tensor) -> tuple[Window, str | None]:
         """Where `x` lies in its base. Found on demand: most views never need to know."""
         if self._place is None:
-            self._place = Window.between(x._data, self._origin)
+            self._place = Window.between(sample(x._data), self._origin)
         return self._place
 
     def sync(self, x: Tensor) -> None:
@@ -99,7 +101,10 @@ class View:
             fresh = ops.strided(base, window=window)
             if part is not None:
                 fresh = getattr(ops, part)(fresh)
-        x._data, self._origin, self.version = fresh._data, base._data, storage.version
+        if type(fresh._data) is Batched:
+            self.place(x)
+        x._data, x._spec, self.version = fresh._data, None, storage.version
+        self._origin = sample(base._data)
         exchange_identity(x, fresh)
 
 
@@ -107,9 +112,9 @@ def of(x: Tensor) -> Storage | View:
     """The storage of `x`, made if this is its first view or write."""
     if x._storage is None:
         data = x._data
-        if not (data.flags.behaved and (data.flags.forc or _is_dense(data))) and data.shape:
+        if not (data.flags.behaved and (data.flags.forc or _is_dense(sample(data)))) and data.shape:
             x._data = backend_of(data).copy(data)  # windows count on a base without gaps
-        x._storage = Storage()
+        x._storage = Storage(x._id)
     return x._storage
 
 
@@ -120,6 +125,11 @@ def _is_dense(array: Array) -> bool:
 def link(x: Tensor, parent: Tensor, key: Any) -> None:
     """Make `x` a view of the base of `parent`, if it shares their memory."""
     data, held = x._data, parent._data
+    batched = type(data) is Batched
+    if batched:
+        if data.is_scalar or held.is_scalar:
+            return
+        data, held = data.sample, sample(held)
     if (
         data.base is held
         or data is held
@@ -127,9 +137,11 @@ def link(x: Tensor, parent: Tensor, key: Any) -> None:
     ):
         above = of(parent)
         if isinstance(above, View):
-            x._storage = View(above.base, above.storage, NO_KEY)
+            x._storage = view = View(above.base, above.storage, NO_KEY)
         else:
-            x._storage = View(parent, above, key)
+            x._storage = view = View(parent, above, key)
+        if batched:
+            view.place(x)  # now, for the physical memory may move
 
 
 def base_of(x: Tensor) -> Tensor:
@@ -145,8 +157,13 @@ def stable(x: Tensor) -> Array:
     return backend_of(x._data).copy(x._data) if storage.exclusive else x._data
 
 
+def constant(x: Tensor) -> Tensor:
+    """The present value of `x` as a Tensor that no recorder tracks."""
+    return wrap(detached(stable(x)))
+
+
 def claim(x: Tensor) -> Tensor:
     """Declare that nothing else holds the new Tensor's memory, so its first write needs no copy."""
     if x._data.shape and x._data.flags.forc:
-        x._storage = Storage(exclusive=True)
+        x._storage = Storage(x._id, exclusive=True)
     return x

@@ -18,7 +18,9 @@ class _Table:
 class _Hooks:
     """The composites that the core needs."""
 
+    alias: Callable[[Any], Any]
     asarray: Callable[[Any], Any]
+    batch: Callable[..., tuple[Any, bool]]
 
 
 ops = _Table()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from numbers import Complex, Integral, Real
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -11,14 +10,12 @@ import numpy as np
 
 from tape.backends import Array, DType, Shape, backend_of
 from tape.core import recording
+from tape.core.recording import next_id as next_id
 from tape.errors import GradientLostError, TapeError, describe
 
 if TYPE_CHECKING:
     from tape.core.plans import Spec
     from tape.core.storage import Storage, View
-
-next_id = itertools.count(1).__next__
-"""Ids only grow, so an op's inputs always have smaller ids than its outputs."""
 
 _KEEP_VALUE = "To keep just the value, use x.numpy()."
 
@@ -96,13 +93,15 @@ class Tensor:
         return peek(self).__index__()  # type: ignore[no-any-return]
 
     def __str__(self) -> str:
-        return str(peek(self))
+        return repr(self) if hasattr(self._data, "batch") else str(peek(self))
 
     def __format__(self, spec: str) -> str:
-        return format(peek(self), spec)
+        return repr(self) if hasattr(self._data, "batch") else format(peek(self), spec)
 
     def __repr__(self) -> str:
         head = f"{type(self).__name__}("
+        if hasattr(self._data, "batch"):
+            return f"{head}{describe(self)}, batched over {self._data.batch!r})"
         values = np.array2string(np.asarray(peek(self)), separator=", ", prefix=head)
         tracked = ", tracked" if recording.is_tracked(self) else ""
         return f"{head}{values}, dtype={self.dtype}, device={self.device!r}{tracked})"

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from tape.backends import HOST, HOST_TYPES, LARGE, Array, DType, Shape
-from tape.core import storage
+from tape.core import recording, storage
+from tape.core.batched import sample
 from tape.core.operation import TapeOperation
 from tape.core.table import ops
 from tape.core.tensor import Tensor, current, wrap
@@ -62,6 +63,17 @@ class Dense:
         g.negated = self.negated
         return g
 
+    def scaled(self, result: Any, unchanged: bool = False) -> Dense:
+        """What an elementwise rule made of the values, with the mask and sign that go with it."""
+        if isinstance(result, Dense):
+            g = self.like(result.values)
+            g.mask = result.mask if self.mask is None else result.mask & self.mask  # type: ignore[operator]
+            g.dirty = result.dirty or self.mask is not None
+        else:
+            g = self.like(result)
+            g.dirty = self.dirty if unchanged else self.mask is not None
+        return g
+
 
 class Masked(Dense):
     """`values` where `mask` is true and exactly zero elsewhere, whatever `values` holds there."""
@@ -86,6 +98,7 @@ class VSpace:
 
     def __init__(self, recorded: bool) -> None:
         self.recorded = recorded
+        self.may_look = not any(r.follows_structure for r in recording.frame().recorders)
 
     def full(self, shape: Shape, dtype: DType, value: Any) -> Array:
         array = HOST.empty(shape, dtype)
@@ -116,7 +129,7 @@ class VSpace:
         mask = g.mask
         if isinstance(mask, Tensor):
             mask = None if mask._tags else current(mask)
-        if mask is not None and type(mask) in HOST_TYPES:
+        if mask is not None and type(mask) in HOST_TYPES and self.may_look:
             kept = np.count_nonzero(mask) if mask.shape else int(mask)
             if kept == mask.size:
                 g.mask, g.dirty = None, False
@@ -254,7 +267,8 @@ class VSpace:
             if indices:
                 return ops.gather(array, *indices, key=key)
             part = array[key]
-            return ops.copy(part, order="K") if private and part.shape else part
+            is_view = not isinstance(part, np.generic)
+            return ops.copy(part, order="K") if private and is_view else part
 
         part = Dense(at_place(self.clean(g)), None if g.mask is None else at_place(g.mask))
         part.negated = g.negated
@@ -277,7 +291,7 @@ class VSpace:
 def _fits(array: Array | None, order: Shape) -> bool:
     if array is None:
         return True
-    data = array._data if isinstance(array, Tensor) else array
+    data = sample(array._data) if isinstance(array, Tensor) else array
     return bool(data.transpose(order).flags.c_contiguous)
 
 

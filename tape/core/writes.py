@@ -9,12 +9,14 @@ import numpy as np
 
 from tape.backends import Array, Kernel, backend_of
 from tape.core import recording, storage
+from tape.core.batched import Level
 from tape.core.op import Kind, Op
 from tape.core.operation import TapeOperation, offer, register, show, unwrap
 from tape.core.storage import NO_KEY, Storage, View
 from tape.core.table import ops
 from tape.core.tensor import Tensor, exchange_identity, wrap
 from tape.core.window import Window, axis_order, fill
+from tape.errors import TapeError, describe
 
 
 class WriteOperation(TapeOperation):
@@ -28,47 +30,45 @@ class WriteOperation(TapeOperation):
         if not isinstance(x, Tensor):
             self.host_kernel(x, *unwrap((value, *indices))[1], window=window, key=key)
             return
-        if isinstance(x._data, np.generic):
+        if isinstance(x._data, np.generic) or getattr(x._data, "is_scalar", False):
             raise TypeError(f"a {x.dtype} scalar does not support item assignment")
         home = x._storage or storage.of(x)
         if isinstance(home, View):
-            if window is None:
-                self._through_view(x, home, value, indices, key)
-            else:
-                self(ops.strided(x, window=window), value, *indices, key=key)
+            x = x if window is None else ops.strided(x, window=window)
+            self._through_view(x, value, indices, key)
             return
         inputs, arrays, backend = unwrap((x, value, *indices))
-        assert backend is not None
-        home.check_write(x, inputs[1])
-        if x._tags and not recording.frame().solo and not home.keeps_identity:
-            recording.check_unrecorded(x)
-        if self is ops.update and not indices and _covers(x._data, window, key):
+        check(x, inputs[1])
+        if type(backend) is Level:
+            _enter_batch(x, home, backend)
+        elif self is ops.update and not indices and _covers(x._data, window, key):
             # Nothing of the old value is left, so its history need not be kept for the new one.
-            fresh = storage.claim(wrap(_empty_like(x._data)))
-            self._apply(fresh, (fresh, inputs[1]), [fresh._data, arrays[1]], window, key, home)
+            fresh = wrap(_empty_like(x._data))
+            self._apply(fresh, (fresh, inputs[1]), arrays, backend, window, key, home)
             replace(x, fresh, exclusive=True)
             return
         home.prepare_write(x, window, fill(key, arrays[2:]))
-        arrays[0] = x._data
-        self._apply(x, inputs, arrays, window, key, home)
+        self._apply(x, inputs, arrays, backend, window, key, home)
 
     def _apply(
         self,
         x: Tensor,
         inputs: tuple[Any, ...],
         arrays: list[Array],
+        backend: Any,
         window: Window | None,
         key: Any,
         home: Storage,
     ) -> None:
-        self.kernel(backend_of(arrays[0]))(*arrays, window=window, key=key)
+        attrs = {"window": window, "key": key}
+        self.run(backend, inputs, [x._data, *arrays[1:]], attrs)
         home.version += 1
         if not home.keeps_identity:
-            record_write(self.op, x, inputs, {"window": window, "key": key})
+            record_write(self.op, x, inputs, attrs)
 
-    def _through_view(
-        self, x: Tensor, view: View, value: Any, indices: tuple[Any, ...], key: Any
-    ) -> None:
+    def _through_view(self, x: Tensor, value: Any, indices: tuple[Any, ...], key: Any) -> None:
+        view = x._storage
+        assert isinstance(view, View)
         if not x._data.flags.writeable:
             raise ValueError("assignment destination is read-only")
         if key is Ellipsis and view.key is not NO_KEY:
@@ -83,6 +83,41 @@ class WriteOperation(TapeOperation):
             ops.update(view.base, edited, window=window, key=...)
         else:
             self(view.base, value, *indices, window=window, key=key)
+
+
+def check(x: Tensor, value: Any) -> None:
+    """Raise, before anything has changed, if `value` may not be written to the base `x`."""
+    home, frame = storage.of(x), recording.frame()
+    assert isinstance(home, Storage)
+    home.check_write(x, value)
+    if home.born < frame.frozen_before:
+        raise TapeError(
+            f"A function under recompute or iterate wrote to an array ({describe(x)}) that was "
+            "made outside it, and would do so again each time that it is run. Write to a copy and "
+            "return that, as a result or as a part of the state."
+        )
+    if not frame.solo and not home.keeps_identity:
+        for operand in (x, value):
+            if isinstance(operand, Tensor) and operand._tags:
+                recording.check_unrecorded(operand)
+
+
+def _enter_batch(x: Tensor, home: Storage, level: Level) -> None:
+    """Give each example its own `x`, if they still share one."""
+    if level.holds(x):
+        return
+    if home.born < level.since:
+        raise TapeError(
+            f"Under vmap, a value that differs between examples was written to an array "
+            f"({describe(x)}) that was made outside. Make the array inside the function."
+        )
+    x._data, x._spec = level.spread(x), None
+    home.renew(exclusive=True)
+    # The recorders outside follow the physical Tensor from here on.
+    old = wrap(None)
+    old._id = x._id
+    old._tags = tuple([t for t in x._tags if (r := t.recorder()) and r.opened_at < level.since])
+    x._tags = tuple([tag for tag in x._tags if tag not in old._tags])
 
 
 def _with_part(base: Tensor, window: Window, part: str, edit: Callable[[Tensor], None]) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tape.ops import linalg
 from tape.ops.arrays import asarray, cast
+from tape.ops.dispatch import call_constant
 
 
 def solve_triangular(
@@ -23,8 +24,8 @@ def solve_triangular(
         raise ValueError("expected square matrix")
     if b.shape[-2:][0] != a.shape[-1]:
         raise ValueError(f"shapes of a {a.shape} and b {b.shape} are incompatible")
-    if check_finite and not (np.isfinite(a).all() and np.isfinite(b).all()):
-        raise ValueError("array must not contain infs or NaNs")
+    if check_finite:
+        call_constant(lambda *xs: [np.asarray_chkfinite(x).ndim for x in xs], a, b)
     dtype = np.result_type(a, b, np.float32)
     a, b = cast(a, dtype), cast(b, dtype)
     if unit_diagonal:

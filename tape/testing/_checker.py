@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tape._forward import jvp
 from tape._transforms import vjp
 from tape.core import nest
 from tape.core.recording import no_recording
@@ -16,12 +17,10 @@ Function = Callable[..., Any]
 _STEPS = (1e-4, 1e-5, 1e-3, 1e-6)
 """Relative to each element. A right derivative need only match at one: others may cross a kink."""
 _TOLERANCE = 1e-6
-_MODES = ("reverse",)
+_MODES = ("reverse", "forward")
 
 
-def check_gradients(
-    f: Function, *args: Any, order: int = 1, modes: Sequence[str] = ("reverse",)
-) -> None:
+def check_gradients(f: Function, *args: Any, order: int = 1, modes: Sequence[str] = _MODES) -> None:
     """Raise AssertionError unless the derivatives of `f` at `args` match finite differences.
 
     Every float or complex value in the nests `args` is varied, in double precision.
@@ -71,7 +70,8 @@ def _check(
                     f"{claimed.sum():.9g}, where finite differences give {measured:.9g}."
                 )
         if order > 1:
-            derivative, extra = _derivative(mode, f, len(points)), weights
+            derivative = _derivative(mode, f, len(points))
+            extra = weights if mode == "reverse" else directions
             more = names + [f"a seed of the {mode} pass"] * len(extra)
             _check(derivative, points + extra, more, order - 1, modes, (mode, *path), rng)
 
@@ -80,11 +80,18 @@ def _slopes(
     mode: str, f: Function, points: list[Any], weights: list[Any], directions: list[Any]
 ) -> list[Any]:
     """For each argument, terms that sum to the slope of the weighted outputs in its direction."""
+    if mode == "forward":
+        alone = (
+            [v if i == k else None for i, v in enumerate(directions)] for k in range(len(points))
+        )
+        return [_terms(jvp(f, points, tangents)[1], weights) for tangents in alone]
     gradients = vjp(f, *points)[1](weights)
     return [_terms([g], [v]) for g, v in zip(gradients, directions, strict=True)]
 
 
 def _derivative(mode: str, f: Function, count: int) -> Function:
+    if mode == "forward":
+        return lambda *values: jvp(f, values[:count], values[count:])[1]
     return lambda *values: list(vjp(f, *values[:count])[1](list(values[count:])))
 
 
@@ -94,7 +101,8 @@ def _mismatch(
     """The measured slope that is closest to the claimed one, or None if one matches it."""
 
     def terms_at(step: float) -> Any:
-        moved = [*points[:k], np.asarray(points[k] + step * direction), *points[k + 1 :]]
+        moved = [x.copy("K") for x in points]  # memory order decides what is a view
+        moved[k] += step * direction
         return _terms(_values(f, moved), weights)
 
     slopes = []

@@ -1,0 +1,162 @@
+"""Forward mode: `ForwardAccumulator`, `jvp` and `hvp`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from tape._tape import surface_our_error
+from tape._transforms import as_target, grad, private
+from tape._values import deliver, gradient_like, to_plain, wants_plain, zeros_like
+from tape.core import nest, recording, storage
+from tape.core.batched import Level
+from tape.core.forward import Accumulator
+from tape.core.tensor import Tensor, current, is_inexact
+from tape.core.vspace import Dense, VSpace
+from tape.core.writes import rebase_on
+from tape.errors import NotWatchedError, TapeError, describe
+from tape.ops.arrays import alias, as_tensor, asarray, cast, fresh_copy
+
+Function = Callable[..., Any]
+
+
+class ForwardAccumulator:
+    """Computes the derivative of everything in its `with` block along one direction, as it runs.
+
+    Args:
+        primals: A Tensor or a nest of them.
+        tangents: The direction, in the same nest and shapes.
+        batched: Each tangent has a first axis more, with several directions along it.
+    """
+
+    def __init__(self, primals: Any, tangents: Any, batched: bool = False) -> None:
+        self._primals = nest.leaves(primals)
+        for x in self._primals:
+            if not isinstance(x, Tensor) or not is_inexact(x.dtype):
+                raise NotWatchedError(
+                    f"A ForwardAccumulator's primals must be float or complex Tensors, but one is "
+                    f"{describe(x)}. Make it with tape.tensor(x, dtype=float), or use tape.jvp."
+                )
+        if len({id(x) for x in self._primals}) < len(self._primals):
+            raise TapeError("A primal is given twice. Give it once, with the sum of its tangents.")
+        given = [
+            t if t is None else asarray(t) for t in nest.matching(primals, tangents, "tangents")
+        ]
+        self._recorder = Accumulator(_level_for(given) if batched else None)
+        self._tangents = [self._checked(x, t) for x, t in zip(self._primals, given, strict=True)]
+        self._masks_zeros = True
+
+    def _checked(self, x: Tensor, tangent: Any) -> Tensor | None:
+        level = self._recorder.level
+        if tangent is None:
+            return None
+        tangent = alias(as_tensor(tangent))
+        return gradient_like(x, tangent if level is None else level.pack(tangent), "A tangent")
+
+    def __enter__(self) -> Self:
+        recorder = self._recorder
+        if recorder.is_open:
+            raise TapeError("This ForwardAccumulator is already open. To nest, make another.")
+        recording.begin(recorder)
+        pairs = list(zip(self._primals, self._tangents, strict=True))
+        self._primals, self._tangents = [], []  # a tangent should die with its Tensor
+        for x, t in sorted(pairs, key=lambda pair: isinstance(pair[0]._storage, storage.View)):
+            if t is not None:
+                self._watch(x, t)
+        return self
+
+    def _watch(self, x: Tensor, t: Tensor) -> None:
+        recorder = self._recorder
+        current(x)
+        with recorder.own_arithmetic():
+            t = cast(t, x.dtype)
+            # An element that does not move contributes nothing, even where the slope is infinite.
+            # That holds for the derivative with respect to the tangent only if there is none.
+            masked = self._masks_zeros and not recording.is_tracked(t)
+            tangent = Dense(t, t != 0 if masked else None)
+            space = VSpace(recorded=True)
+            space.simplify(tangent)
+            if recorder.tracks(x) and (other := recorder.tangents.get(x._id)):
+                tangent = space.add(tangent, other.like(other.values))
+        recorder.watch(x, tangent)
+        if isinstance(x._storage, storage.View):
+            rebase_on(x, recorder)
+        elif x._storage is not None:
+            x._storage.version += 1
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        recording.end(self._recorder)
+        surface_our_error(error, traceback)
+
+    def jvp(self, y: Any) -> Any:
+        """The derivative of `y`, or of each value in a nest, as Tensors."""
+        return nest.map_leaves(self._tangent_of, y)
+
+    def _tangent_of(self, value: Any) -> Tensor:
+        recorder, level = self._recorder, self._recorder.level
+        y = as_target(value, "ForwardAccumulator.jvp") if not isinstance(value, Tensor) else value
+        if y is value:
+            with recording.inside(recording.including(recorder)):
+                current(y)
+            stale = isinstance(y._storage, storage.View) and not recorder.is_open
+            if not recorder.tracks(y) and recorder.state_at(y._id) != "open" and not stale:
+                raise NotWatchedError(
+                    f"A value ({describe(y)}) was computed while this ForwardAccumulator was not "
+                    "recording. Compute it inside the `with` block, and outside any pause."
+                )
+        recorder.prune()
+        tangent = recorder.tangents.get(y._id)
+        with recorder.own_arithmetic():
+            t = zeros_like(y) if tangent is None else VSpace(recorded=True).clean(tangent)
+            return fresh_copy(t if level is None else level.unpack(t), "C")  # type: ignore[no-any-return]
+
+
+def _level_for(tangents: Sequence[Any]) -> Level:
+    sizes = {t.shape[:1] for t in tangents if t is not None}
+    if len(sizes) != 1 or sizes == {()}:
+        raise TapeError(
+            "With batched=True, all tangents need a first axis of one length, but their shapes "
+            f"are {[np.shape(t) for t in tangents]}."
+        )
+    return Level(sizes.pop()[0])
+
+
+def push_forward(
+    f: Function, primals: Any, tangents: Any, batched: bool = False, masks_zeros: bool = True
+) -> tuple[Any, Any]:
+    """`f(*primals)` and its derivative, as Tensors. `f` gets private copies."""
+    primals = private(tuple(primals), "jvp")
+    accumulator = ForwardAccumulator(primals, tuple(tangents), batched)
+    accumulator._masks_zeros = masks_zeros
+    with accumulator:
+        # A constant that f returns has to be one that the accumulator saw being made.
+        y = nest.map_leaves(lambda leaf: alias(as_target(leaf, "jvp")), f(*primals))
+    return y, accumulator.jvp(y)
+
+
+def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`(y, dy)`: `y = f(*primals)`, and its derivative along `tangents`. Both are tuples."""
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TapeError(
+            "jvp takes its primals and tangents as tuples, with an entry for each argument of f: "
+            "jvp(f, (x,), (dx,))."
+        )
+    plain = wants_plain(primals, tangents)
+    y, dy = push_forward(f, primals, tangents)
+    pairs = zip(nest.leaves(dy), nest.leaves(y), strict=True)
+    return to_plain(y) if plain else y, nest.rebuild(y, [deliver(*pair, plain) for pair in pairs])
+
+
+def hvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, ...]:
+    """The Hessian of the scalar `f` at `primals`, times `tangents`. All three are tuples."""
+    count = len(primals) if isinstance(primals, tuple | list) else 0
+    product: tuple[Any, ...] = jvp(grad(f, tuple(range(count))), primals, tangents)[1]
+    return product

@@ -1,0 +1,171 @@
+"""A batch of values that passes for one: the data of a Tensor under `vmap`.
+
+Note [Batching]
+A *logical* Tensor has the shape of one example, and holds a `Batched` in place of an array. That
+holds the *physical* Tensor, with the batch as its first axis. An op on logical Tensors is rewritten
+as ops on physical ones. Recorders that were opened inside the `vmap` are shown the logical op, and
+those outside it the physical ones, so neither needs to know of batching.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from tape.backends import Array, Shape
+from tape.core import recording
+from tape.core.table import hooks, ops
+from tape.core.tensor import Tensor, next_id, wrap
+from tape.core.window import axis_order
+from tape.errors import TapeError, describe
+
+if TYPE_CHECKING:
+    from tape.core.operation import TapeOperation
+
+_LAYOUT_ONLY = frozenset({"flags", "itemsize", "nbytes", "strides"})
+_VALUE_BLIND = frozenset(
+    {np.empty_like, np.may_share_memory, np.shares_memory, np.shape, np.ndim, np.size}
+    | {np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj}
+)
+
+
+class Batched:
+    """What the core needs of an array, for each example of a batch."""
+
+    __slots__ = ("backend", "batch", "dtype", "is_scalar", "ndim", "shape", "size")
+
+    base = None
+
+    def __init__(self, batch: Tensor, level: Level, is_scalar: bool = True) -> None:
+        self.batch, self.backend = batch, level
+        self.shape, self.dtype, self.ndim = batch.shape[1:], batch.dtype, batch.ndim - 1
+        self.size = int(np.prod(self.shape)) if not level.size else batch.size // level.size
+        self.is_scalar = is_scalar and not self.shape
+
+    @property
+    def sample(self) -> Array:
+        """An array that is laid out as each example is."""
+        data = sample(self.batch._data)
+        return data[0, ...] if len(data) else np.empty(self.shape, self.dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _LAYOUT_ONLY:
+            raise AttributeError(name)
+        return getattr(self.sample, name)
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if func not in _VALUE_BLIND:
+            self.backend.to_host(self)
+        return func(*map(sample, args), **kwargs)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.backend.to_host(self)
+
+
+def sample(data: Array) -> Array:
+    """`data`, or one example of it, for questions of layout."""
+    return data.sample if type(data) is Batched else data
+
+
+def everything(data: Array) -> Array:
+    """`data`, or the array that holds all its examples at all levels."""
+    while type(data) is Batched:
+        physical = data.batch
+        if physical._storage is not None:
+            physical._storage.sync(physical)
+        data = physical._data
+    return data
+
+
+def detached(data: Array) -> Array:
+    """`data` with no tie to any recorder. It must be safe from writes."""
+    if type(data) is not Batched:
+        return data
+    physical = hooks.alias(data.batch)
+    return Batched(wrap(detached(physical._data)), data.backend, data.is_scalar)
+
+
+class Level:
+    """One `vmap`. It is the back end of the values that it batches."""
+
+    name = "cpu"
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.depth = self.since = next_id()  # of two levels, the later one is inside
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        before, self.since = self.since, next_id()
+        frame = recording.frame()
+        try:
+            with recording.inside(replace(frame, batching=True)):
+                yield
+        finally:
+            self.since = before
+
+    def outside(self) -> recording.Frame:
+        """The frame for physical ops."""
+        frame = recording.frame()
+        outer = tuple([r for r in frame.recorders if r.opened_at < self.since])
+        if len(outer) == len(frame.recorders):
+            return frame
+        return replace(frame, recorders=outer, quiet=True)
+
+    def pack(self, batch: Tensor) -> Tensor:
+        """The logical Tensor for a physical one, which nobody may write from now on."""
+        return wrap(Batched(batch, self))
+
+    def holds(self, x: Any) -> bool:
+        return isinstance(x, Tensor) and type(x._data) is Batched and x._data.backend is self
+
+    def unpack(self, x: Tensor) -> Tensor:
+        """The physical Tensor for `x`, with `x` repeated if it is the same for all examples."""
+        if x._storage is not None:
+            x._storage.sync(x)
+        if self.holds(x):
+            return x._data.batch  # type: ignore[no-any-return]
+        return ops.broadcast_to(x, shape=(self.size, *x.shape))  # type: ignore[no-any-return]
+
+    def run(self, operation: TapeOperation, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        """The data of an op's result, or a tuple of such."""
+        mapped = [self.holds(x) for x in inputs]
+        physical = [x._data.batch if m else x for x, m in zip(inputs, mapped, strict=True)]
+        with recording.inside(self.outside()):
+            result, is_scalar = hooks.batch(operation, physical, mapped, attrs, self.size)
+        if isinstance(result, tuple):
+            return tuple([Batched(batch, self) for batch in result])
+        return result if result is None else Batched(result, self, is_scalar)
+
+    def spread(self, x: Tensor) -> Batched:
+        """A copy of `x` for each example, so that they can be written to."""
+        with recording.inside(self.outside()):
+            return self._laid_out(self.unpack(x), axis_order(sample(x._data)))
+
+    def _laid_out(self, batch: Tensor, order: Shape) -> Batched:
+        order = (0, *[axis + 1 for axis in order])
+        return Batched(ops.lay_out(batch, order=order), self, is_scalar=False)
+
+    # The Backend protocol.
+
+    def owns(self, array: Array) -> bool:
+        return type(array) is Batched and array.backend is self
+
+    def copy(self, array: Batched, order: str = "K") -> Batched:
+        copy = self._laid_out(array.batch, axis_order(np.empty_like(array.sample, order=order)))  # type: ignore[call-overload]
+        copy.is_scalar = array.is_scalar
+        return copy
+
+    def to_host(self, array: Batched) -> NoReturn:
+        raise TapeError(
+            f"A value under vmap ({describe(array)}) differs between examples, so it cannot become "
+            "a Python number, a condition, a size or a plain array. Use np.where for a branch, "
+            "and `import tape.numpy as np` to build arrays."
+        )

@@ -1,0 +1,135 @@
+"""Forward mode: a recorder that carries a tangent beside each value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tape.core import recording, storage, tangents
+from tape.core.batched import Level, sample
+from tape.core.op import Kind, Op
+from tape.core.table import hooks, ops
+from tape.core.tensor import Tensor, wrap
+from tape.core.vspace import Dense, VSpace
+from tape.core.window import axis_order
+
+
+class Accumulator(recording.Recorder):
+    """Tangents by id. One is dropped when the last Tensor with its id dies.
+
+    Only the recorders outside this one see its arithmetic, so it never differentiates itself, and
+    accumulators nest in their order of entry.
+
+    A tangent is `owned` while writes to its value may be repeated on it in place, and `borrowed` if
+    it is a view of such a one. Like the view that it belongs to, it is then stale after a write.
+    """
+
+    def __init__(self, level: Level | None = None) -> None:
+        super().__init__()
+        self.level = level
+        self.tangents: dict[int, Dense] = {}
+        self.usage: dict[int, int] = {}
+
+    def watch(self, x: Tensor, tangent: Dense) -> None:
+        if not self.tracks(x):
+            recording.add_tag(x, self.tag)
+            self.usage[x._id] = 1
+        self.tangents[x._id] = tangent
+
+    def retain(self, value_id: int) -> bool:
+        if value_id not in self.usage:
+            return False
+        self.usage[value_id] += 1
+        if (t := self.tangents.get(value_id)) and (t.owned or t.borrowed):
+            with self.own_arithmetic():
+                self.tangents[value_id] = _frozen(t)
+        return True
+
+    def prune(self) -> None:
+        dead, usage = self.tag.dead, self.usage
+        while dead:
+            value_id = dead.pop()
+            if usage.get(value_id, 0) > 1:
+                usage[value_id] -= 1
+            else:
+                usage.pop(value_id, None)
+                self.tangents.pop(value_id, None)
+
+    @contextmanager
+    def own_arithmetic(self) -> Iterator[None]:
+        frame = recording.frame()
+        outer = tuple([r for r in frame.recorders if r.opened_at < self.opened_at])
+        with (
+            recording.inside(replace(frame, recorders=outer, quiet=True, exits=None)),
+            nullcontext() if self.level is None else self.level.entered(),
+            np.errstate(all="ignore"),
+        ):
+            yield
+
+    def record(
+        self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: Sequence[Tensor]
+    ) -> None:
+        self.prune()
+        for output in outputs:
+            self.usage[output._id] = 1
+        given = [self.tangents.get(x._id) if isinstance(x, Tensor) else None for x in inputs]
+        if not any(given):
+            return
+        with self.own_arithmetic():
+            space = VSpace(recorded=True)
+            if op.kind is Kind.WRITE:
+                self.tangents[outputs[0]._id] = self._write(space, op, given, inputs, attrs)
+                return
+            if not recording.frame().recorders:  # untagged operands take shortcuts
+                inputs, bare = _untagged(inputs), _untagged(outputs)
+            else:
+                bare = outputs
+            results = tangents.push(space, op, given, inputs, attrs, bare)
+            changing = any(t.owned or t.borrowed for t in given if t)
+            for output, t in zip(outputs, results, strict=True):
+                if t is not None:
+                    t.owned = False
+                    t.borrowed = changing and isinstance(output._storage, storage.View)
+                    self.tangents[output._id] = _frozen(t) if changing and not t.borrowed else t
+
+    def _write(
+        self,
+        space: VSpace,
+        op: Op,
+        given: Sequence[Dense | None],
+        inputs: Sequence[Any],
+        attrs: Mapping[str, Any],
+    ) -> Dense:
+        (x, _, *indices), (base, value, *_) = inputs, given
+        order = axis_order(sample(x._data))
+        if base is None:
+            base = space.nothing(x.shape, x.dtype, masked=True)
+        elif base.owned:
+            del self.tangents[x._id]  # its memory is about to be the new id's
+        base = space.own(base, order)
+        adds = op is ops.update_add.op
+        if value is None:
+            return base if adds else space.erase(base, attrs["window"], attrs["key"], indices)
+        values = space.clean(value)
+        if not adds and base.mask is None and value.mask is not None:
+            base = space.erase(base, attrs["window"], attrs["key"], indices)
+            base = space.own(base, order)
+        write = ops.update_add if adds else ops.update
+        write(base.values, values if x.dtype.kind == "c" else values.real, *indices, **attrs)
+        if base.mask is not None:
+            write(base.mask, True if value.mask is None else value.mask, *indices, **attrs)
+        return base
+
+
+def _frozen(t: Dense) -> Dense:
+    """The same tangent, safe from writes to the one that it was computed from."""
+    values, mask = (hooks.alias(a) if isinstance(a, Tensor) else a for a in (t.values, t.mask))
+    return Dense(values, mask, t.dirty)
+
+
+def _untagged(values: Sequence[Any]) -> list[Any]:
+    return [wrap(x._data) if isinstance(x, Tensor) and x._tags else x for x in values]
