@@ -24,3 +24,6 @@ from tape.gradients import (  # noqa: F401 (each registers its rules)
     values,
     windows,
 )
+from tape.ops.ufuncs import EXTENSIONS
+
+EXTENSIONS["scipy.special"] = f"{__name__}.special"

@@ -1,0 +1,1 @@
+"""`scipy.special`. Loaded, through `gradients.special`, only once SciPy is in use."""
