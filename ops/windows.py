@@ -13,9 +13,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tape.backends import Array, Shape
 from tape.core import storage
+from tape.core.batched import sample
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.core.batched import sample
 from tape.core.tensor import current
 from tape.core.window import Window, axis_order
 from tape.errors import TapeError, describe

@@ -3,6 +3,7 @@
 Its functions are those of `tape.numpy`, except that they always return Tensors.
 """
 
+import importlib as _importlib
 from types import SimpleNamespace as _SimpleNamespace
 from typing import Any as _Any
 
@@ -116,3 +117,9 @@ def sort(x: _Any, /, *, axis: int = -1, descending: _Any = False, stable: _Any =
     if not descending:
         return _np.sort(x, axis, stable=stable)
     return _np.flip(_np.sort(_np.flip(x, axis), axis, stable=stable), axis)
+
+
+def __getattr__(name: str) -> _Any:
+    if name == "special":  # where SciPy looks for its special functions under SCIPY_ARRAY_API=1
+        return _importlib.import_module("tape.scipy.special")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
