@@ -12,7 +12,7 @@ from tape.core.operation import primitive
 from tape.core.table import ops
 from tape.core.tensor import Tensor
 from tape.core.window import axis_order
-from tape.ops.arrays import as_ndarray, asarray, fresh_copy
+from tape.ops.arrays import as_ndarray, asarray, fresh_copy, is_scalar
 from tape.ops.dispatch import implements
 
 
@@ -80,6 +80,8 @@ def ravel(a: Any, order: Any = "C") -> Array:
 def transpose_(a: Any, axes: Any = None) -> Array:
     x = asarray(a)
     if axes is None:
+        if not x.ndim:
+            return x if is_scalar(x) else x[...]
         return transpose(x, axes=tuple(range(x.ndim - 1, -1, -1)))
     return transpose(x, axes=normalize_axis_tuple(as_shape(axes), x.ndim))
 

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array, Shape
+from tape.core.batched import Batched
 from tape.core.tensor import Tensor
+from tape.errors import describe
 from tape.ops.arrays import asarray, is_scalar, operand, writable
 from tape.ops.dispatch import call_constant, implements
 from tape.ops.indexing import read, write
@@ -15,7 +17,7 @@ from tape.ops.selection import as_positions, confine, flat_or_along, key_along_a
 
 def _target(x: Any, *values: Any) -> Array:
     if not isinstance(x, Tensor | np.ndarray) or is_scalar(x):
-        raise TypeError(f"Only an array can be written to, not a {type(x).__name__} or a scalar.")
+        raise TypeError(f"Only an array can be written to, not a scalar or a list ({describe(x)}).")
     return writable(x, *values)
 
 
@@ -68,15 +70,24 @@ def _check_safe(values: Any, x: Array) -> None:
         np.empty(0, values.dtype).astype(x.dtype, casting="safe")
 
 
+def _write_where(x: Array, mask: Array, values: Array) -> None:
+    """`x[mask] = values[mask]`, for `values` that are one number or have the shape of `x`."""
+    if not np.ndim(values):
+        write(x, mask, values)
+    elif isinstance(mask, Tensor) and type(mask._data) is Batched:
+        write(x, ..., np.where(mask, values, x))  # how many are written differs between examples
+    else:
+        write(x, mask, read(values, mask))
+
+
 @implements(np.putmask)
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     x = _target(a, source := asarray(values))
     _check_safe(values, x)
     mask = _mask_for(x, mask, "putmask")
-    if source.size == 1:
-        write(x, mask, source.reshape(()))
-    elif source.size:
-        write(x, mask, read(source.ravel(), np.flatnonzero(mask) % source.size))
+    if source.size:
+        spread = _cycled(source, x.size)
+        _write_where(x, mask, spread.reshape(x.shape) if spread.ndim else spread)
 
 
 @implements(np.place)
@@ -107,8 +118,8 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if np.ndim(values):
         while values.ndim > x.ndim and len(values) == 1:
             values = values[0]
-        values = read(np.broadcast_to(values, x.shape), mask)
-    write(x, mask, values)
+        values = np.broadcast_to(values, x.shape)
+    _write_where(x, mask, values)
 
 
 @implements(np.fill_diagonal)

@@ -17,8 +17,8 @@ __all__ = ["apply_along_axis", "broadcast", "fromiter", "ndenumerate", "nditer",
 
 
 def may_meet_tensors(*arguments: Any) -> bool:
-    """Whether code that is run on these may return a tracked Tensor."""
-    return bool(recording.frame().recorders) or holds_tensor(arguments)
+    """Whether code that is run on these may return a tracked or batched Tensor."""
+    return recording.is_active() or holds_tensor(arguments)
 
 
 def _collecting(theirs: Function, ours: Function) -> Function:

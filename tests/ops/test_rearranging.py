@@ -273,3 +273,30 @@ def test_apply_along_axis_keeps_results_that_share_a_buffer():
         return np.apply_along_axis(lambda row: np.square(row, out=scratch), 1, x).sum()
 
     np.testing.assert_array_equal(tape.grad(f)(MATRIX), 2 * MATRIX)
+
+
+@pytest.mark.parametrize(
+    "call",
+    lines("""
+        np.take(x, np.argmax(x))
+        np.take(x, np.argsort(x[0]) + 2, axis=1, mode="clip")
+        np.take_along_axis(x, np.argsort(x), 1)
+        np.choose(x > 0, [x[0], -x])
+        np.select([x > 2, x < 0], [x, -x], 7)
+        np.insert(x, np.argmax(x), 9)
+        np.delete(x, np.argmax(x))
+        np.piecewise(x, [x > 0], [x[0, 0], 2])
+        x.T.flat[np.argmax(x)]
+        np.put(y, np.argmax(x), 9) or y
+        np.put_along_axis(y, np.argmax(x, 1, keepdims=True), 9, 1) or y
+        np.putmask(y, x > 0, 9) or y
+        np.putmask(y, x > 0, x[0]) or y
+        np.copyto(y, x[0], where=x > 0) or y
+    """),
+)
+def test_positions_may_differ_between_the_examples_of_a_batch(call):
+    def f(x):
+        return eval(call, {"np": np, "x": x, "y": 2 * x})
+
+    batch = np.stack([MATRIX, -MATRIX])
+    np.testing.assert_array_equal(tape.vmap(f)(batch), [f(x) for x in batch])
