@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import overrides
 
 import tape
+import tape.numpy
 from tape.ops.dispatch import FUNCTIONS, REFUSALS, name_of
 
 MODULES = (np, np.linalg, np.fft, np.lib.stride_tricks, np.emath)
@@ -92,14 +93,16 @@ def test_every_function_takes_all_of_numpys_parameters():
 
 
 def test_a_refusal_raises_and_gives_its_reason():
-    for function, reason in REFUSALS.items():
+    refused = REFUSALS.keys() - FUNCTIONS.keys()  # the others are refused only for some operands
+    assert np.nditer in refused
+    for function in refused:
         with pytest.raises(tape.NoGradientError) as error, tape.Tape() as t:
             x = t.watch(np.ones(2))
             if isinstance(function, np.ufunc):
                 function(*[x] * function.nin)
             else:
                 x.__array_function__(function, (tape.Tensor,), (x,), {})
-        assert reason in str(error.value)
+        assert REFUSALS[function] in str(error.value)
 
 
 def test_a_tensor_has_ndarrays_attributes():
