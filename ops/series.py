@@ -44,7 +44,7 @@ def as_series(alist: Any, trim: bool = True) -> list[Array]:
 def trimcoef(c: Any, tol: Any = 0) -> Array:
     (c,) = as_series([c])
     kept = call_constant(polyutils.trimcoef, c, tol)
-    return c[: len(kept)].copy() if np.any(kept) else kept
+    return np.where(np.any(kept), c[: len(kept)], kept)
 
 
 @implements(polyutils.getdomain)

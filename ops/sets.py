@@ -83,7 +83,7 @@ for _function in (np.intersect1d, np.union1d, np.setxor1d):
 @implements(np.setdiff1d)
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
     x = asarray(ar1).ravel() if assume_unique else unique(ar1)
-    return read(x, np.isin(x, asarray(ar2), invert=True))
+    return read(x, np.flatnonzero(np.isin(x, asarray(ar2), invert=True)))
 
 
 def _called_by_poly1d() -> bool:

@@ -1,6 +1,5 @@
 import numpy as np
 
-import tape.numpy as tnp
 from tests.op_table.rows import POSITIVE, Input, Row, args
 
 
@@ -28,12 +27,6 @@ def polyfit(pick):
     x, y, w = data(pick)
     extra = pick.choice({}, {"full": True}, {"cov": True}, {"cov": "unscaled"})
     return args(x, y, pick.int(0, 2), w=w, **extra)
-
-
-def with_poly1d(c, d, x):
-    p, q = tnp.poly1d(c), tnp.poly1d(d, r=True)
-    quotient, remainder = (p * q + p) / q
-    return (p(q) - q**2).deriv()(x) + np.polyint(p / d[0])(x) + quotient(x) * remainder(x)
 
 
 ROWS = [
@@ -66,9 +59,4 @@ ROWS = [
         covers=(np.roots,),
     ),
     Row(np.polyfit, polyfit, same_layout=False),
-    Row(
-        with_poly1d,
-        lambda pick: args(Input((2,), 0.8, 2), Input((2,), 0.8, 2), Input((3,))),
-        name="poly1d",
-    ),
 ]

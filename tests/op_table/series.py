@@ -2,7 +2,7 @@
 
 import numpy.polynomial
 
-import tape.numpy.polynomial
+import tape.ops.series  # noqa: F401 (registers these functions)
 from tape._mirror import adapt
 from tape.core import nest
 from tests.op_table.polynomials import coefficients, data, spread_out, two_polynomials
@@ -16,7 +16,6 @@ MODULES = {
     "herme": numpy.polynomial.hermite_e,
     "lag": numpy.polynomial.laguerre,
 }
-CLASSES = "Polynomial Chebyshev Legendre Hermite HermiteE Laguerre".split()
 
 
 def any_of(functions, draw, name, complex=True, narrow=False):
@@ -81,13 +80,6 @@ def fit(pick):
     return args(x, y, pick.choice(0, 1, [2, 0]), full=pick.bool(), w=w)
 
 
-def with_class(polynomials, name, c, x, y):
-    series = getattr(polynomials, name)
-    p, q = series(c, [-3, 2]), series.fromroots(x[:2], [-3, 2])
-    combined = (p * q - c[0] * p**2).deriv().integ(lbnd=1) / 3 + p(q) + q % series([1, 2], [-3, 2])
-    return combined(x), p.convert().coef, q.roots(), series.fit(x, y, 1)(0.5)
-
-
 UTILITIES = numpy.polynomial.polyutils
 
 ROWS = [
@@ -110,11 +102,5 @@ ROWS = [
     any_of([UTILITIES.as_series], lambda pick: args(two_polynomials(pick).args), "as_series"),
     any_of(
         [UTILITIES.mapdomain], lambda pick: args(Input((3,)), spread_out(2), [0, 1]), "mapdomain"
-    ),
-    Row(
-        lambda *arguments: with_class(tape.numpy.polynomial, *arguments),
-        lambda pick: args(pick.choice(*CLASSES), Input((3,)), spread_out(4), Input((4,))),
-        name="series classes",
-        reference=lambda *arguments: with_class(numpy.polynomial, *arguments),
     ),
 ]

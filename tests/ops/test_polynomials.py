@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tape
 import tape.numpy as tnp
 from tape.numpy.polynomial import Chebyshev, Polynomial, legendre
+from tape.testing import check_gradients
 from tests.ops.test_reductions import gradient, row_sums_of_hessian
 
 
@@ -29,6 +30,37 @@ from tests.ops.test_reductions import gradient, row_sums_of_hessian
 )
 def test_coefficients_that_are_zero_keep_their_gradients(at_two):
     assert_allclose(gradient(at_two, [0, 0, 0]), [4, 2, 1])
+
+
+def assert_follows_numpy(program, *arrays):
+    for ours, theirs in zip(
+        program(tnp, *map(tape.tensor, arrays)), program(np, *arrays), strict=True
+    ):
+        assert_allclose(ours, theirs, rtol=1e-9)
+    check_gradients(lambda *xs: program(tnp, *xs), *arrays, modes=["reverse"])
+
+
+C, X, Y = np.array([[0.5, -1, 2], [-1, 0.2, 0.9], [1, 3, -2]])
+
+
+@pytest.mark.parametrize("name", "Polynomial Chebyshev Legendre Hermite HermiteE Laguerre".split())
+def test_series_objects_carry_gradients(name):
+    def program(np, c, x, y):
+        series, domain = getattr(np.polynomial, name), [-3, 2]
+        p, q = series(c, domain), series.fromroots(x[:2], domain)
+        r = (p * q - c[0] * p**2).deriv().integ(lbnd=1) / c[1] + q % series([1, 2], domain)
+        return r(x), p(q)(y), p.trim().convert().coef, q.roots(), series.fit(x, y, 1)(0.5)
+
+    assert_follows_numpy(program, C, X, Y)
+
+
+def test_poly1d_objects_carry_gradients():
+    def program(np, c, x, y):
+        p, q = np.poly1d(c), np.poly1d(y[:2], r=True)
+        quotient, remainder = (p * q + p) / q
+        return (p(q) - q**2).deriv()(x), np.polyint(p / y[0])(x), quotient(x), remainder(x), q.r
+
+    assert_follows_numpy(program, C, X, Y)
 
 
 def test_powers_are_smooth_at_zero():

@@ -11,7 +11,18 @@ NAN, INF = np.nan, np.inf
 
 
 def gradient(f, x):
-    return tape.grad(lambda x: np.sum(f(x)))(np.array(x, float))
+    """Of the sum of `f`. Forward mode must agree with it."""
+
+    def total(x):
+        return np.sum(f(x))
+
+    x = np.array(x, float)
+    found, direction = tape.grad(total)(x), np.cos(np.arange(x.size)).reshape(x.shape)
+    if np.isfinite(found).all():
+        assert_allclose(
+            tape.jvp(total, (x,), (direction,))[1], np.vdot(found, direction), 1e-7, 1e-12
+        )
+    return found
 
 
 def row_sums_of_hessian(f, x):
@@ -60,7 +71,7 @@ def test_a_skipped_nan_contributes_exactly_zero(f, derivative):
 def test_a_slice_of_nans_warns_once_and_has_no_gradient(f):
     with pytest.warns(RuntimeWarning) as caught:
         found = gradient(lambda x: f(x, axis=1), [[NAN, NAN], [1, 3]])
-    assert len(caught) == 1
+    assert len(caught) == 2  # one for each mode
     assert_array_equal(found, [[0, 0], gradient(SKIPPING[f], [1, 3])])
 
 
