@@ -9,6 +9,7 @@ from tape.gradients import (  # noqa: F401 (each registers its rules)
     factors,
     fft,
     histograms,
+    implicit,
     indexing,
     joining,
     least_squares,

@@ -15,6 +15,7 @@ from tape.ops import (  # noqa: F401 (each registers its functions)
     flat,
     gufuncs,
     histograms,
+    implicit,
     indexing,
     joining,
     least_squares,

@@ -13,6 +13,9 @@ from tape import _einops
 from tape._adopt import adopt
 from tape._custom import custom_gradient
 from tape._forward import ForwardAccumulator, hvp, jvp
+from tape._jacobians import hessian, jacobian
+from tape._recompute import iterate, recompute
+from tape._roots import find_root
 from tape._tape import Tape
 from tape._transforms import grad, value_and_grad, vjp
 from tape._variable import Variable
@@ -42,10 +45,15 @@ __all__ = [
     "Variable",
     "adopt",
     "custom_gradient",
+    "find_root",
     "grad",
+    "hessian",
     "hvp",
+    "iterate",
+    "jacobian",
     "jvp",
     "no_recording",
+    "recompute",
     "stop_gradient",
     "tensor",
     "value_and_grad",

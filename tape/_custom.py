@@ -15,13 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from tape._values import as_source, gradient_like, to_plain, wants_plain
+from tape._values import as_source, gradient_like, wants_plain
 from tape.core import nest, recording, storage
+from tape.core.batched import Batched, Level, everything
 from tape.core.op import Kind, Op
 from tape.core.operation import offer
 from tape.core.saved import same_bits
-from tape.core.tensor import Tensor, current, peek, wrap
+from tape.core.tensor import Tensor, current, wrap
 from tape.errors import NoGradientError, TapeError, describe
+from tape.ops.arrays import as_tensor
 
 Function = Callable[..., Any]
 
@@ -41,63 +43,109 @@ def custom_gradient(f: Function) -> Function:
         bound = signature.bind(*args, **kwargs)
         given = len(bound.args)
         bound.apply_defaults()
-        return _Call(f, bound.args, bound.kwargs, given).forward()
+        return _Call(f, bound.kwargs, given).forward(bound.args)
 
     return wrapper
 
 
+_WHO = "A custom_gradient function"
+
+
 class _ReadOnly(storage.Storage):
-    __slots__ = ()
+    __slots__ = ("who",)
+
+    who: str
 
     def check_write(self, x: Tensor, value: Any) -> None:
-        _refuse_write(x)
+        _refuse_write(x, self.who)
 
 
-def _refuse_write(x: Any) -> None:
+def _refuse_write(x: Any, who: str) -> None:
     raise TapeError(
-        f"A custom_gradient function wrote to one of its arguments ({describe(x)}), which its "
-        "pullback cannot account for. Write to a copy: x = x.copy()."
+        f"{who} wrote to one of its arguments ({describe(x)}), which its gradient cannot account "
+        "for. Write to a copy: x = x.copy()."
     )
 
 
-def _read_only(x: Tensor) -> Tensor:
+def read_only(x: Tensor, who: str = _WHO) -> Tensor:
+    """Make writes to the new Tensor `x` raise, and name `who` tried."""
     storage.of(x)
-    x._storage = _ReadOnly()
+    x._storage = guard = _ReadOnly(x._id)
+    guard.who = who
     return x
 
 
 class _Call:
-    """One call of a custom_gradient function, and its rule."""
+    """One call of a custom_gradient function, and its rule. It holds no tracked Tensor."""
 
-    def __init__(self, f: Function, args: Any, kwargs: dict[str, Any], given: int) -> None:
+    def __init__(self, f: Function, kwargs: dict[str, Any], given: int) -> None:
         self.f, self.kwargs, self.given = f, kwargs, given
         self.name = getattr(f, "__name__", "function")
-        self.inputs = [leaf for leaf in nest.leaves(args) if isinstance(leaf, Tensor)]
-        self.args = args
+        self.args: Any
+        self.y: Any
+        self.pullback: Function
 
-    def forward(self) -> Any:
-        frame = recording.frame()
-        inputs, originals = self.inputs, nest.leaves(self.args)
-        del self.inputs  # the tape will hold this object, and must not hold a tracked Tensor
-        if not frame.recorders:
-            for x in inputs:
-                recording.check_unrecorded(x)
-        self.args = nest.map_leaves(_private, self.args)
-        sealed = recording.Frame(quiet=True, sealed=frame.sealed + frame.recorders)
-        with recording.inside(sealed):
-            y, self.pullback = self._run(self.args)
-            if not frame.recorders and wants_plain(self.args, y):
-                return y
-            self.y = nest.map_leaves(self._as_result, y)
+    def forward(self, args: Any) -> Any:
+        frame, originals = recording.frame(), nest.leaves(args)
+        inputs = [leaf for leaf in originals if isinstance(leaf, Tensor)]
+        for x in inputs:
+            current(x)
+            recording.check_unrecorded(x)
+        levels = [x._data.backend for x in inputs if type(x._data) is Batched]
+        if levels:
+            results = self._run_batched(max(levels, key=lambda level: level.depth), args)
+        else:
+            self.args = nest.map_leaves(_private, args)
+            with recording.inside(recording.unrecorded(frame.sealed + frame.recorders)):
+                y, self.pullback = self._run(self.args)
+                if not frame.recorders and wants_plain(self.args, y):
+                    return y
+                self.y = nest.map_leaves(self._as_result, y)
+            results = [y._data for y in nest.leaves(self.y)]
         for before, after in zip(originals, nest.leaves(self.args), strict=True):
             if type(before) is np.ndarray and not same_bits(before, after):
-                _refuse_write(before)
-        outputs = [wrap(y._data) for y in nest.leaves(self.y)]
+                _refuse_write(before, _WHO)
+        outputs = list(map(wrap, results))
         op = Op(self.name, Kind.GENERAL, self.f, (), "inputs")
         op.joint = op.read_rule(lambda g, inputs: self.backward(g, inputs))
-        if outputs:
-            offer(op, inputs, {}, outputs)
+        op.must_be_linear = True
+        offer(op, inputs, {}, outputs)
         return nest.rebuild(self.y, outputs)
+
+    def _run_batched(self, level: Level, args: Any) -> list[Batched]:
+        """For the recorders outside a vmap, this is a custom_gradient function of whole batches."""
+        leaves = nest.leaves(args)
+        mapped = [level.holds(x) for x in leaves]
+        like = nest.map_leaves(lambda _: 0, args)
+        first_run: list[Any] = []
+
+        def of_batches(*physical: Any) -> tuple[list[Tensor], Function]:
+            pairs = zip(physical, mapped, strict=True)
+            examples = nest.rebuild(like, [read_only(level.pack(x)) if m else x for x, m in pairs])
+            with level.entered():
+                y, pullback = self._run(examples)
+                y = nest.map_leaves(self._as_result, y) if not first_run else y
+                batches = [level.unpack(as_tensor(leaf)) for leaf in nest.leaves(y)]
+            if not first_run:
+                first_run[:] = examples, y, pullback
+
+            def pull_batches(dy: Any) -> list[Any]:
+                with level.entered():
+                    found = self._checked(pullback(nest.rebuild(y, map(level.pack, dy))), examples)
+                    gradients = iter([g if g is None else level.unpack(g) for g in found])
+                every = [next(gradients) if isinstance(x, Tensor) else None for x in physical]
+                return [
+                    g if m or g is None else g.sum(0) for g, m in zip(every, mapped, strict=True)
+                ]
+
+            return batches, pull_batches
+
+        of_batches.__name__ = self.name
+        physical = [x._data.batch if m else x for x, m in zip(leaves, mapped, strict=True)]
+        with recording.inside(level.outside()):
+            batches = _Call(of_batches, {}, len(physical)).forward(physical)
+        self.args, self.y, self.pullback = first_run
+        return [Batched(batch, level) for batch in batches]
 
     def _run(self, args: Any) -> tuple[Any, Function]:
         result = self.f(*nest.map_leaves(lambda leaf: leaf, args), **self.kwargs)
@@ -128,10 +176,10 @@ class _Call:
                 pullback = self._recorded_pullback(inputs)
                 opaque = bool(exits) and _holds_plain_numbers(pullback)
                 exits.clear()
-            gradients = list(self._checked(pullback(dy)))
+            gradients = list(self._checked(pullback(dy), self.args))
         if opaque or exits:
             gradients = _undifferentiable(self.name, gradients, [*inputs, *nest.leaves(dy)])
-        if frame.recorders:
+        if recording.is_active():
             return [g if g is None else np.conjugate(g) for g in gradients]
         return [g if g is None else np.conjugate(current(g)) for g in gradients]
 
@@ -142,27 +190,28 @@ class _Call:
             if not isinstance(leaf, Tensor):
                 return leaf
             x = next(tensors)
-            return _read_only(x) if isinstance(x, Tensor) else leaf
+            return read_only(x) if isinstance(x, Tensor) else leaf
 
         y, pullback = self._run(nest.map_leaves(revived, self.args))
-        for first, second in zip(nest.leaves(self.y), nest.leaves(to_plain(y)), strict=True):
-            if not np.allclose(peek(first), second, rtol=1e-6, atol=0, equal_nan=True):
+        for first, second in zip(nest.leaves(self.y), nest.leaves(y), strict=True):
+            before, now = (everything(current(as_tensor(x))) for x in (first, second))
+            if not np.allclose(before, now, rtol=1e-6, atol=0, equal_nan=True):
                 raise TapeError(
                     f"A higher derivative ran the custom_gradient function {self.name} again, and "
                     "its result changed. Pass random numbers and other state as arguments."
                 )
         return pullback
 
-    def _checked(self, gradients: Any) -> Iterator[Tensor | None]:
+    def _checked(self, gradients: Any, args: Any) -> Iterator[Tensor | None]:
         """What the pullback returned for each Tensor among the arguments."""
-        count = len(self.args)
+        count = len(args)
         if not isinstance(gradients, tuple | list) or not self.given <= len(gradients) <= count:
             got = len(gradients) if isinstance(gradients, tuple | list) else describe(gradients)
             raise TapeError(
                 f"The pullback of {self.name} must return a tuple with a gradient or None for each "
                 f"of its {count} positional arguments, such as `(dx,)` for one, but returned {got}."
             )
-        for position, arg in enumerate(self.args):
+        for position, arg in enumerate(args):
             what = f"The gradient that the pullback of {self.name} gave for argument {position}"
             if position >= len(gradients) and not _is_plain(arg):
                 raise TapeError(f"{what} is missing. Return None if it has none.")
@@ -183,7 +232,7 @@ def _is_plain(arg: Any) -> bool:
 def _private(leaf: Any) -> Any:
     """An argument as the body gets it: untracked, and safe from the caller's later writes."""
     if isinstance(leaf, Tensor):
-        return _read_only(wrap(storage.stable(leaf)))
+        return read_only(wrap(storage.stable(leaf)))
     return leaf.copy("K") if type(leaf) is np.ndarray and recording.frame().recorders else leaf
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from tape._rows import by_rows, one_hots
 from tape._values import as_source, gradient_like, zeros_like
 from tape._variable import Variable
 from tape.core import nest, recording, storage
@@ -22,6 +24,7 @@ from tape.errors import (
     TapeError,
     describe,
 )
+from tape.ops.arrays import fresh_copy
 
 
 def surface_our_error(error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -134,25 +137,67 @@ class Tape:
             output_gradients: Weights for that sum, in the same nest and shapes as `target`.
             unconnected: What a source gets if the target does not depend on it.
         """
-        self._check_usable("asked for a gradient")
         if unconnected not in ("zero", "none"):
             raise TapeError(f'unconnected must be "zero" or "none", not {unconnected!r}.')
         wanted = nest.leaves(sources)
         ids = self._source_ids(wanted)
         seeds = self._seeds(target, output_gradients)
-        try:
+        with self._answering():
             gradients = backward(self._recorder, seeds, ids, consume=not self._persistent)
-        finally:
-            if not self._persistent:
-                self._recorder.clear()
-                self._recorder.consumed = True
         if unconnected == "zero":
-            gradients = [
-                zeros_like(x) if g is None else g for x, g in zip(wanted, gradients, strict=True)
-            ]
+            pairs = zip(wanted, gradients, strict=True)
+            gradients = [zeros_like(x) if g is None else g for x, g in pairs]
         return nest.rebuild(sources, gradients)
 
+    def jacobian(self, target: Any, sources: Any) -> Any:
+        """The Jacobian of `target` for each of `sources`, with the target's shape plus the source's.
+
+        If `target` is a nest, the result is that nest, with the nest of `sources` at each leaf.
+        """
+        wanted = nest.leaves(sources)
+        ids = self._source_ids(wanted)
+        targets = [self._as_target(y) for y in nest.leaves(target)]
+        with self._answering():
+            rows = [by_rows(self._recorder, y, wanted, ids) for y in targets]
+            rows = [[fresh_copy(block, "C") for block in row] for row in rows]
+        return nest.rebuild(target, [nest.rebuild(sources, row) for row in rows])
+
+    def batch_jacobian(self, target: Any, source: Any) -> Tensor:
+        """The Jacobian of `target[b]` for `source[b]`, for each b along their first axes.
+
+        It takes only as many passes as one example has outputs, and so relies on `target[b]`
+        depending on no other example's source.
+        """
+        ids, y = self._source_ids([source]), self._as_target(target)
+        if not y.ndim or y.shape[:1] != source.shape[:1]:
+            raise TapeError(
+                f"batch_jacobian needs a target and a source with the same first axis, but got "
+                f"shapes {y.shape} and {source.shape}. Use jacobian if they have none."
+            )
+
+        def seeds(rows: slice) -> Any:
+            return np.repeat(one_hots(rows, y.shape[1:])[:, None], len(y), axis=1)
+
+        with self._answering():
+            (rows,) = by_rows(self._recorder, y, [source], ids, seeds, y.shape[1:])
+            return fresh_copy(np.moveaxis(rows, y.ndim - 1, 0), "C")  # type: ignore[no-any-return]
+
+    @contextmanager
+    def _answering(self) -> Iterator[None]:
+        """A one-shot tape does not record its own backward pass, and is spent afterwards."""
+        recorder = self._recorder
+        if self._persistent:
+            yield
+            return
+        try:
+            with recording.inside(replace(recording.without(recorder), quiet=True)):
+                yield
+        finally:
+            recorder.clear()
+            recorder.consumed = True
+
     def _source_ids(self, sources: Sequence[Any]) -> list[int]:
+        self._check_usable("asked for a derivative")
         recorder, ids = self._recorder, []
         for x in sources:
             if hasattr(x, "dtype") and not is_inexact(x.dtype):
@@ -179,14 +224,10 @@ class Tape:
         return ids
 
     def _seeds(self, target: Any, output_gradients: Any) -> list[tuple[Tensor, Any]]:
-        targets = nest.leaves(target)
-        seeds = []
+        targets = [self._as_target(y) for y in nest.leaves(target)]
         weights = nest.matching(target, output_gradients, "output_gradients")
+        seeds = []
         for y, dy in zip(targets, weights, strict=True):
-            if not isinstance(y, Tensor):
-                y = as_source(y, "Tape.gradient's target")
-            else:
-                self._check_target(y)
             if dy is None and y.dtype.kind == "c":
                 raise TapeError(
                     f"The target ({describe(y)}) is complex, so it has no single gradient. "
@@ -194,6 +235,12 @@ class Tape:
                 )
             seeds.append((y, dy if dy is None else gradient_like(y, dy, "An output gradient")))
         return seeds
+
+    def _as_target(self, y: Any) -> Tensor:
+        if not isinstance(y, Tensor):
+            return as_source(y, "A tape's target")  # a constant
+        self._check_target(y)
+        return y
 
     def _check_target(self, y: Tensor) -> None:
         recorder = self._recorder

@@ -33,6 +33,10 @@ _VALUE_BLIND = frozenset(
 )
 
 
+class NotBatchableError(TapeError):
+    """Code that works on one example at a time was given a batch."""
+
+
 class Batched:
     """What the core needs of an array, for each example of a batch."""
 
@@ -164,7 +168,7 @@ class Level:
         return copy
 
     def to_host(self, array: Batched) -> NoReturn:
-        raise TapeError(
+        raise NotBatchableError(
             f"A value under vmap ({describe(array)}) differs between examples, so it cannot become "
             "a Python number, a condition, a size or a plain array. Use np.where for a branch, "
             "and `import tape.numpy as np` to build arrays."

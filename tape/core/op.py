@@ -120,6 +120,8 @@ class Op:
     """In place of `rules`: one that returns a tuple, for ops whose gradients share their work."""
     jvp: Rule | None = None
     """For forward mode, where neither the kind nor transposing the rules will do."""
+    must_be_linear: bool = False
+    """Its rule is a user's, so forward mode checks that it is linear before transposing it."""
 
     def __post_init__(self) -> None:
         constant = self.kind is Kind.CONSTANT

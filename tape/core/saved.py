@@ -44,11 +44,11 @@ class Traced:
 
     __slots__ = ("id", "pin", "tags", "value")
 
-    def __init__(self, value: Any, x: Tensor, owner: recording.Recorder) -> None:
+    def __init__(self, value: Any, x: Tensor, owner: recording.Recorder | None) -> None:
         recorders = recording.frame().recorders
-        outside = recorders[: recorders.index(owner)] if owner in recorders else ()
+        outside = [r for r in recorders if owner is None or r.opened_at < owner.opened_at]
         self.value, self.id = value, x._id
-        self.tags = [r.tag for r in recorders if r.tracks(x)]
+        self.tags = [r.tag for r in recorders if r.tag in x._tags or r.tracks(x)]
         self.pin = wrap(None)
         self.pin._id = x._id
         self.pin._tags = tuple([r.tag for r in outside if r.tracks(x) and r.retain(x._id)])

@@ -15,12 +15,14 @@ import numpy as np
 from tape.backends import Array
 from tape.core import recording
 from tape.core.backward import backward
+from tape.core.batched import everything
 from tape.core.gradient_tape import GradientTape
 from tape.core.op import Kind, Op, Part, Rule
 from tape.core.pending import Pending
 from tape.core.table import ops
-from tape.core.tensor import Tensor, is_inexact, wrap
+from tape.core.tensor import Tensor, current, is_inexact, wrap
 from tape.core.vspace import Dense, VSpace, as_dense
+from tape.errors import NoGradientError
 
 _BOOL = np.dtype(bool)
 
@@ -156,7 +158,7 @@ _BY_KIND: dict[Kind, Callable[[Call], list[Dense]]] = {
 def transposed(call: Call) -> tuple[Tensor | None, ...]:
     """A reverse rule is linear in `g`, so its own gradient is the forward rule."""
     space, op = call.space, call.op
-    probes = [space.zeros(out.shape, out.dtype) for out in call.outputs]
+    probes = [_probe(call, out) for out in call.outputs]
     helper = GradientTape()
     with recording.opened(helper):
         for probe in probes:
@@ -167,12 +169,40 @@ def transposed(call: Call) -> tuple[Tensor | None, ...]:
             parts = {position: call.apply(rule, g, position) for position, _, rule in call.moving()}
         else:
             parts = dict(enumerate(call.apply(op.joint, g)))
-        pending, seeds = Pending(space, {}, ()), []
+        pending, pairs = Pending(space, {}, ()), []
         for position, part in parts.items():
             x, t = call.inputs[position], call.given[position]
             if t is not None and part is not None:
                 pending.add(position, x.shape, x.dtype, part)
                 gradient = _as_tensor(space.plain(as_dense(pending.totals[position])))
-                seeds.append((gradient, Dense(space.clean(t))))
+                pairs.append((gradient, space.clean(t)))
+    seeds = [(gradient, Dense(t)) for gradient, t in pairs]
     found = backward(helper, seeds, [probe._id for probe in probes], consume=True)
-    return tuple([g if g is None or g.dtype.kind != "c" else ops.conjugate(g) for g in found])
+    found = [t if t is None or t.dtype.kind != "c" else ops.conjugate(t) for t in found]
+    if op.must_be_linear:
+        _check_linear(
+            op, pairs, [(u, t) for u, t in zip(probes, found, strict=True) if t is not None]
+        )
+    return tuple(found)
+
+
+def _probe(call: Call, out: Tensor) -> Tensor:
+    """Any `g` will do for a linear rule. Large irregular values show up one that is not."""
+    if not call.op.must_be_linear:
+        return _as_tensor(call.space.zeros(out.shape, out.dtype))
+    size = 8 if out.dtype.itemsize <= 2 else 1024
+    return wrap((size * np.cos(np.arange(1.0, out.size + 1))).astype(out.dtype).reshape(out.shape))
+
+
+def _check_linear(op: Op, pulled: Sequence[Any], pushed: Sequence[Any]) -> None:
+    """Check that <pullback(u), t> = <u, jvp(t)>."""
+    with recording.no_recording():
+        terms = [a * b for a, b in pulled] + [-a * b for a, b in pushed]
+        precision = max([np.finfo(term.dtype).eps for term in terms], default=0) ** 0.4
+        gap = abs(sum(term.real.sum() for term in terms))
+        wrong = gap > precision * sum(abs(term).sum() for term in terms)
+    if terms and everything(current(wrong)).any():
+        raise NoGradientError(
+            f"Forward mode transposes the pullback of {op.name}, which is not linear in dy, or "
+            "takes dy off the tape. Use reverse mode, or write the pullback as dy times a factor."
+        )

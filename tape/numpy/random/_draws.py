@@ -30,7 +30,7 @@ class Source:
     def draw(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if holds_tensor(args) or (kwargs and holds_tensor(kwargs)):
             return _WITH_TENSORS.get(name, _constant)(self, name, *args, **kwargs)
-        if recording.frame().recorders:
+        if recording.is_active():
             return promote(self.plain(name, *args, **kwargs), args, kwargs)
         return getattr(self.methods, name)(*args, **kwargs)
 

@@ -1,0 +1,8 @@
+from tape.backends import Array
+from tape.gradients.registry import rule
+from tape.ops import implicit as ops
+
+
+@rule(ops.valid_to_order)
+def valid_to_order(g: Array, x: Array, order: int) -> Array:
+    return g * ops.valid_to_order(x, order=order - 1)

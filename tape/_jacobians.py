@@ -1,0 +1,114 @@
+"""Whole Jacobians and Hessians, from batched passes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tape._forward import push_forward
+from tape._rows import (
+    block_dtype,
+    by_rows,
+    check_real_side,
+    chunks,
+    joined,
+    masked_if_needed,
+    one_hots,
+    widest_value,
+)
+from tape._transforms import Argnums, Recording, private, select
+from tape._values import wants_plain
+from tape.core import nest
+from tape.core.tensor import Tensor, current
+from tape.errors import NoGradientError, TapeError
+from tape.ops.arrays import fresh_copy
+
+Function = Callable[..., Any]
+
+
+def push(f: Function, primals: Sequence[Any], k: int, seeds: Any) -> list[Any]:
+    """The result of `f`, and its derivatives along a batch of tangents of the `k`-th leaf."""
+    tangents = [seeds if i == k else None for i in range(len(nest.leaves(primals)))]
+    directions = nest.rebuild(primals, tangents)
+    return masked_if_needed(lambda masks: list(push_forward(f, primals, directions, True, masks)))
+
+
+def _by_columns(f: Function, primals: Sequence[Any], widest: int | None) -> tuple[Any, list[Any]]:
+    """The result of `f`, and for each of its leaves the Jacobian for each leaf of `primals`."""
+    sources = nest.leaves(primals)
+    if widest is None:
+        call = Recording("jacobian", f, primals, has_aux=False)
+        widest, result = widest_value(call.tape, *call.targets, *sources), call.result
+        del call
+    columns = []
+    for k, x in enumerate(sources):
+        parts = []
+        for run in chunks(x.size, widest):
+            seeds = one_hots(run, x.shape).astype(x.dtype)
+            result, dy = push(f, primals, k, seeds)
+            blocks = nest.leaves(dy)
+            if x.dtype.kind == "c":
+                pairs = zip(blocks, nest.leaves(push(f, primals, k, 1j * seeds)[1]), strict=True)
+                blocks = [re + 1j * im for re, im in pairs]
+            parts.append(blocks)
+        columns.append(parts)
+    table = []
+    for i, y in enumerate(nest.leaves(result)):
+        row = []
+        for x, parts in zip(sources, columns, strict=True):
+            check_real_side(y, x)
+            block = joined([blocks[i] for blocks in parts], (x.size, y.size), block_dtype(y, x))
+            row.append(block.T.reshape(y.shape + x.shape))
+        table.append(row)
+    return result, table
+
+
+def _table(f: Function, primals: Sequence[Any], mode: str) -> tuple[Any, list[Any]]:
+    if mode == "forward":
+        return _by_columns(f, private(primals, "jacobian"), None)
+    call = Recording("jacobian", f, primals, has_aux=False)
+    inputs, outputs = (sum(x.size for x in side) for side in (call.sources, call.targets))
+    if mode == "auto" and 0 < 2 * inputs <= outputs:  # a forward pass also computes the values
+        try:
+            widest = widest_value(call.tape, *call.targets, *call.sources)
+            return _by_columns(f, private(primals, "jacobian"), widest)
+        except NoGradientError:
+            pass  # a custom rule that works only in reverse
+    return call.result, [by_rows(call.tape, y, call.sources, call.ids) for y in call.targets]
+
+
+def jacobian(f: Function, argnums: Argnums = 0, mode: str = "auto") -> Function:
+    """A function that returns the Jacobian of `f`, with the shape of its result plus its argument.
+
+    Args:
+        argnums: The argument to differentiate. With a tuple of them, each Jacobian is a tuple.
+        mode: "forward" costs a pass for each input element, "reverse" one for each output
+            element, and "auto" picks the cheaper. The first and last may call `f` several times.
+    """
+    if mode not in ("auto", "forward", "reverse"):
+        raise TapeError(f'jacobian: mode must be "auto", "forward" or "reverse", not {mode!r}.')
+
+    @functools.wraps(f)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        plain = wants_plain(args, kwargs)
+        g, primals = select("jacobian", f, argnums, args, kwargs)
+        result, table = _table(g, primals, mode)
+        like = tuple(primals) if isinstance(argnums, Sequence) else primals[0]
+        rows = [nest.rebuild(like, [handed_over(block, plain) for block in row]) for row in table]
+        return nest.rebuild(result, rows)
+
+    return wrapper
+
+
+def handed_over(block: Tensor, plain: bool) -> Any:
+    """A block in C order and in memory of its own."""
+    data = block._data
+    if not (plain and data.flags.c_contiguous and data.flags.writeable):
+        block = fresh_copy(block, "C")
+    return current(block) if plain else block
+
+
+def hessian(f: Function, argnums: Argnums = 0) -> Function:
+    """A function that returns the Hessian of `f`, with the shape of its argument twice over."""
+    return jacobian(jacobian(f, argnums, "reverse"), argnums, "reverse")

@@ -1,0 +1,156 @@
+"""`find_root`: a solution of equations, differentiated by the implicit function theorem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tape._jacobians import jacobian
+from tape._transforms import private
+from tape._values import to_plain, wants_plain
+from tape.core import nest, recording, storage
+from tape.core.batched import everything
+from tape.core.tensor import Tensor, current
+from tape.errors import TapeError, describe
+from tape.ops.arrays import as_tensor, cast, is_scalar
+from tape.ops.creation import stop_gradient
+from tape.ops.elementwise import complex_
+from tape.ops.implicit import valid_to_order
+
+Function = Callable[..., Any]
+
+_MOST_STEPS, _MOST_HALVINGS = 100, 30
+_PERSISTENT_ORDER = 6
+
+
+def find_root(f: Function, x0: Any, *params: Any, solver: Function | None = None) -> Any:
+    """The `x` near `x0` at which `f(x, *params) = 0`, differentiable in all that `f` uses.
+
+    Args:
+        f: Returns as many numbers as `x` has. Either may be a nest.
+        x0: The first guess. The root does not depend on it, so it has no gradient.
+        solver: `solver(g, x0)` returns a root of `g`. It is given plain arrays and is not
+            differentiated, so it may be any black box. The default is Newton's method.
+    """
+    plain = wants_plain(x0, params)
+    like = stop_gradient(private(x0, "find_root"))
+
+    def residual(vector: Tensor) -> Tensor:
+        values = _flatten(f(_unflatten(vector, like), *params))
+        if values.size != vector.size:
+            raise TapeError(
+                f"find_root needs as many equations as unknowns, but f gives {values.size} real "
+                f"numbers for {vector.size}."
+            )
+        return values
+
+    with recording.no_recording():
+        if solver is None:
+            root = newton(residual, _flatten(like))
+        else:
+            found = solver(lambda x: to_plain(f(_like(x, like), *params)), to_plain(like))
+            root = cast(_flatten(_like(found, like)), _flatten(like).dtype)
+    if recording.frame().recorders:
+        root = attach_derivatives(residual, root, verify=solver is not None)
+    x = _unflatten(root, like)
+    return to_plain(x) if plain else x
+
+
+def _like(values: Any, like: Any) -> Any:
+    """What a black box gave for `x`, as Tensors in the shapes of `like`."""
+    pairs = zip(nest.leaves(like), nest.matching(like, values, "A solver's x"), strict=True)
+    return nest.rebuild(like, [as_tensor(value).reshape(x.shape) for x, value in pairs])
+
+
+def _flatten(values: Any) -> Tensor:
+    """All the numbers of a nest as one real vector."""
+    parts = []
+    for x in map(as_tensor, nest.leaves(values)):
+        parts += [x.real.ravel(), x.imag.ravel()] if x.dtype.kind == "c" else [x.ravel()]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)  # type: ignore[no-any-return]
+
+
+def _unflatten(vector: Tensor, like: Any) -> Any:
+    leaves, at = [], 0
+    for x in nest.leaves(like):
+        part, at = vector[at : at + x.size], at + x.size
+        if x.dtype.kind == "c":
+            part, at = complex_(part, vector[at : at + x.size]), at + x.size
+        part = part.astype(x.dtype).reshape(x.shape)
+        leaves.append(part[()] if is_scalar(x) else part)
+    return nest.rebuild(like, leaves)
+
+
+def _anywhere(condition: Tensor) -> bool:
+    """Whether a condition holds, or under vmap whether it does for any example."""
+    return bool(everything(current(condition)).any())
+
+
+def _size(vector: Tensor) -> Any:
+    return np.max(np.abs(vector), initial=0)
+
+
+def _newton_step(matrix: Tensor, values: Tensor, x: Tensor) -> Any:
+    try:
+        return np.linalg.solve(matrix, values)
+    except np.linalg.LinAlgError:
+        raise TapeError(
+            f"find_root: the Jacobian of f is singular at an x ({describe(x)}), so a root there is "
+            "not isolated or has no derivative. Try another x0, or drop redundant equations."
+        ) from None
+
+
+def newton(residual: Function, x: Tensor) -> Tensor:
+    """Newton's method, with each step halved until it lowers the residual."""
+    values, first, eps = residual(x), _size(x), np.finfo(x.dtype).eps
+    for _ in range(_MOST_STEPS):
+        if not _anywhere(values != 0):
+            return x
+        step = _newton_step(jacobian(residual, mode="reverse")(x), values, x)
+        # Convergence is quadratic, so after a step this small the error is at rounding level.
+        moving = ~(_size(step) <= eps**0.6 * np.maximum(_size(x), eps * first))
+        if not _anywhere(moving):
+            return x - step  # type: ignore[no-any-return]
+        for _ in range(_MOST_HALVINGS):
+            with np.errstate(all="ignore"):
+                trial = residual(x - step)
+                worse = moving & ~(np.sum(trial * trial) < np.sum(values * values))
+            if not _anywhere(worse):
+                break
+            if not _anywhere(worse & ~(_size(step) <= eps**0.4 * _size(x))):
+                break  # the residual is down to its rounding errors
+            step = np.where(worse, 0.5 * step, step)
+        else:
+            break
+        if _anywhere(worse) and not _anywhere(moving & ~worse):
+            return x
+        x, values = x - step, trial
+    raise TapeError(
+        f"find_root: Newton's method did not converge, and left f at {_size(values):.3g}. Start "
+        "from a nearer x0, or pass a solver of your own."
+    )
+
+
+def attach_derivatives(residual: Function, root: Tensor, verify: bool = False) -> Tensor:
+    """The constant `root`, with the derivatives that make `residual` stay zero.
+
+    The step `x - solve(J, residual(x))`, with J constant, leaves the root where it is and makes one
+    more order of its derivatives exact. So a step for each open recorder serves every mode, and
+    whatever `residual` closes over, with no rule of its own.
+    """
+    with recording.no_recording():
+        matrix = jacobian(residual, mode="reverse")(root)
+    recorders = recording.frame().recorders
+    order = sum(_PERSISTENT_ORDER if getattr(r, "sees_own_backward", 0) else 1 for r in recorders)
+    x = root
+    for _ in range(order):
+        step = _newton_step(matrix, residual(x), root)
+        if verify and _anywhere(~(_size(stop_gradient(step)) <= 1e-3 * (1 + _size(root)))):
+            raise TapeError(
+                "find_root: the solver's result is not a root of f, so it has no implicit "
+                "derivative. Check that the solver converged, or tighten its tolerance."
+            )
+        x = x - (step - storage.constant(step))
+    return x + valid_to_order(x, order=order)  # type: ignore[no-any-return]

@@ -1,0 +1,127 @@
+"""The rows of a Jacobian, from batched backward passes over one tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tape.core import nest, recording
+from tape.core.backward import backward
+from tape.core.batched import Level, NotBatchableError, everything
+from tape.core.gradient_tape import GradientTape
+from tape.core.tensor import Tensor, current, wrap
+from tape.core.vspace import Dense, Masked
+from tape.errors import TapeError, describe
+
+_CHUNK_ELEMENTS = 1 << 19
+"""The most that one array of a batched pass should hold. It bounds memory, and suits the cache."""
+
+
+def chunks(count: int, widest: int) -> Iterator[slice]:
+    """Runs of seeds, for a computation whose largest array has `widest` elements."""
+    passes = max(-(-count * widest // _CHUNK_ELEMENTS), 1)
+    size = max(-(-count // passes), 1)
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def widest_value(tape: GradientTape, *ends: Tensor) -> int:
+    shapes = {edge[1] for _, edges, _, _ in tape.calls() for edge in edges}
+    return max([1, *(x.size for x in ends), *(int(np.prod(shape)) for shape in shapes)])
+
+
+def one_hots(rows: slice, shape: tuple[int, ...]) -> Any:
+    count = rows.stop - rows.start
+    return np.eye(count, int(np.prod(shape)), rows.start, bool).reshape(count, *shape)
+
+
+def masked_if_needed(run: Callable[[bool], list[Any]]) -> list[Any]:
+    """`run(masks)`, at first without masks: they change nothing unless a NaN comes out."""
+    if not recording.is_active():
+        results = run(False)
+        found = (everything(current(x)) for x in nest.leaves(results))
+        if not any(np.isnan(array).any() for array in found):
+            return results
+    return run(True)
+
+
+def pull_back(
+    tape: GradientTape, y: Tensor, seeds: Any, sources: Sequence[int], unit: complex = 1
+) -> list[Tensor | None]:
+    """For each source, the gradients of the sums of `y` over a batch of boolean masks."""
+    level = Level(len(seeds))
+
+    def run(masks: bool) -> list[Tensor | None]:
+        # Note [Complex cotangents] is why the unit is conjugated.
+        values = wrap(seeds.astype(y.dtype) if unit == 1 else (seeds * -unit).astype(y.dtype))
+        if level.size == 1:
+            seed = Masked(values[0], wrap(seeds[0]), dirty=False) if masks else Dense(values[0])
+            return [
+                g if g is None else g[None] for g in backward(tape, [(y, seed)], sources, False)
+            ]
+        with level.entered():
+            seed = Dense(level.pack(values), level.pack(wrap(seeds)) if masks else None)
+            found = backward(tape, [(y, seed)], sources, consume=False)
+            return [g if g is None else level.unpack(g) for g in found]
+
+    try:
+        return masked_if_needed(run)
+    except NotBatchableError:  # a user's pullback that hands dy to plain code
+        if level.size == 1:
+            raise
+    rows = [pull_back(tape, y, seed[None], sources, unit) for seed in seeds]
+    return [_stacked(found) for found in zip(*rows, strict=True)]
+
+
+def _stacked(rows: Sequence[Any]) -> Any:
+    some = next((row for row in rows if row is not None), None)
+    if some is None:
+        return None
+    return np.concatenate([np.zeros_like(some) if row is None else row for row in rows])
+
+
+def check_real_side(y: Tensor, x: Tensor) -> None:
+    if y.dtype.kind == x.dtype.kind == "c":
+        raise TapeError(
+            f"A complex result ({describe(y)}) of a complex argument ({describe(x)}) has no single "
+            "Jacobian. Return its real and imaginary parts as two results."
+        )
+
+
+def block_dtype(y: Tensor, x: Tensor) -> Any:
+    return np.promote_types(x.dtype, np.complex64) if y.dtype.kind == "c" else x.dtype
+
+
+def joined(parts: Sequence[Any], shape: tuple[int, ...], dtype: Any) -> Tensor:
+    if not parts:
+        return wrap(np.zeros(shape, dtype))
+    whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return whole.reshape(shape).astype(dtype, copy=False)  # type: ignore[no-any-return]
+
+
+def by_rows(
+    tape: GradientTape,
+    y: Tensor,
+    sources: Sequence[Tensor],
+    ids: Sequence[int],
+    seeds: Callable[[slice], Any] | None = None,
+    rows_shape: tuple[int, ...] | None = None,
+) -> list[Tensor]:
+    """The Jacobian of `y` for each source, a row for each seed; by default, for each element."""
+    rows_shape = y.shape if rows_shape is None else rows_shape
+    parts: list[list[Any]] = [[] for _ in sources]
+    for x in sources:
+        check_real_side(y, x)
+    for rows in chunks(int(np.prod(rows_shape)), widest_value(tape, y, *sources)):
+        batch = one_hots(rows, y.shape) if seeds is None else seeds(rows)
+        found: list[Any] = pull_back(tape, y, batch, ids)
+        if y.dtype.kind == "c":
+            pairs = zip(found, pull_back(tape, y, batch, ids, 1j), strict=True)
+            found = [re if im is None else 1j * im + (0 if re is None else re) for re, im in pairs]
+        for x, g, blocks in zip(sources, found, parts, strict=True):
+            blocks.append(wrap(np.zeros((len(batch), *x.shape), x.dtype)) if g is None else g)
+    return [
+        joined(blocks, rows_shape + x.shape, block_dtype(y, x))
+        for x, blocks in zip(sources, parts, strict=True)
+    ]

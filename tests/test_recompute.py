@@ -1,0 +1,155 @@
+import functools
+import math
+import weakref
+
+import numpy as np
+import pytest
+
+import tape
+import tape.numpy as tnp
+from tape import GradientLostError, Tape, TapeError, grad, iterate, recompute
+from tape.testing import check_gradients
+from tests.checks import assert_close
+
+
+def test_the_body_runs_once_more_for_each_backward_pass():
+    intermediates = []
+
+    @recompute
+    def f(x, w):
+        square = x * x
+        intermediates.append(weakref.ref(square._data))
+        return square * w
+
+    with Tape(persistent=True) as t:
+        x, w = t.watch([np.array([3.0]), np.array([2.0])])
+        y = f(x, w=w)
+        assert (t.num_ops, intermediates[0]()) == (1, None)
+    for runs in (2, 3):
+        assert_close(t.gradient(y, [x, w]), [[12], [9]])
+        assert len(intermediates) == runs
+
+
+def test_closures_and_arguments_in_every_mode_and_order():
+    def f(x, w):
+        tail = w[1:]
+        inner = recompute(lambda a, b: (np.sin(a * w) * b, a, tail * tail, np.argmax(a)))
+        y = inner(x, w)
+        return recompute(lambda y: inner(y[0], y[1])[0] * y[2] + x)(y)
+
+    x, w = np.array([0.3, 0.5]), np.array([0.7, 1.1 + 0.2j])
+    check_gradients(f, x, w.real, order=2)
+    check_gradients(f, x, w)
+    check_gradients(
+        tape.vmap(grad(lambda x, w: f(x, w).sum()), (0, None)), np.stack([x, -x]), w.real
+    )
+    check_gradients(tape.jacobian(f), x, w.real)
+
+
+def test_variables_views_and_cached_values_may_be_closed_over():
+    v = tape.Variable([1.0, 2.0])
+    tail, cached = v[1:], functools.cache(lambda: v * v)
+    with Tape() as t:
+        y = recompute(lambda: v * tail + cached())().sum() + cached()[0]
+    assert_close(t.gradient(y, v), [6, 9])
+
+
+def test_later_writes_to_arguments_and_results_change_nothing():
+    def f(x):
+        weights = np.array([1.0, 2.0])
+        y = recompute(lambda x, w: x * x * w)(x, weights)
+        weights[:], x[:] = 0, 0
+        y[0] = 0
+        return y.sum()
+
+    assert_close(grad(f)(np.ones(2)), [0, 4])
+
+
+def test_a_second_run_that_differs_raises():
+    v, rng, scale = tape.Variable(2.0), np.random.default_rng(0), np.ones(())
+
+    def late_binding(x):
+        for w in (x * 1, x * 1):
+            x = recompute(lambda a: a * w)(x)  # noqa: B023 (the mistake under test)
+        return x
+
+    for f in (
+        *map(recompute, [lambda x: x * rng.random(), lambda x: x * v, lambda x: x * scale]),
+        late_binding,
+    ):
+        with Tape() as t:
+            x = t.watch(1.0)
+            y = f(x)
+        v.assign_add(1)
+        scale += 1
+        with pytest.raises(TapeError, match="run again"):
+            t.gradient(y, x)
+
+
+def test_side_effects_and_exits_raise():
+    with Tape() as t:
+        x, outside = t.watch(np.ones(2)), tnp.zeros(2)
+        outside[0] = x[0]
+        for f, error in [
+            (lambda x: x.__imul__(2), "its arguments"),
+            (lambda x: outside.__setitem__(0, x[0]), "made outside"),
+            (outside.__iadd__, "made outside"),
+        ]:
+            with pytest.raises(TapeError, match=error):
+                recompute(f)(x)
+        with pytest.raises(GradientLostError):
+            recompute(np.asarray)(x)
+
+
+def simulate(x, k, n=13, checkpoints=3):
+    def step(i, state):
+        u, trace, count = state
+        u[1:] += 0.1 * np.sin(k * u[:-1] + i)
+        trace[i] = u[-1]
+        return u, trace, count + 1
+
+    u, trace, count = iterate(step, (x, np.zeros(n), 0), n, checkpoints)
+    return u.sum() * count + trace @ trace + x[1]
+
+
+def test_iterate_in_every_mode_and_order():
+    x = np.array([0.1, 0.5, 0.9])
+    check_gradients(functools.partial(simulate, n=6, checkpoints=2), x, 0.7, order=2)
+    assert_close(
+        tape.jacobian(lambda x: simulate(x, 0.7) * np.ones(2))(x), [grad(simulate)(x, 0.7)] * 2
+    )
+    assert_close(x, [0.1, 0.5, 0.9])
+
+
+def test_a_persistent_tape_goes_through_iterate_again():
+    with Tape(persistent=True) as t:
+        x = t.watch(1.01)
+        first = t.gradient(iterate(lambda i, y: y * x, x, 9, 3), x)
+        second = t.gradient(first, x)
+    assert_close([first, second, t.gradient(first, x)], [10 * 1.01**9, 90 * 1.01**8, 90 * 1.01**8])
+
+
+@pytest.mark.parametrize(
+    ("n", "slots"), [(0, 1), (1, 1), (7, 1), (10, 3), (50, 4), (200, 6), (5, 9)]
+)
+def test_iterate_keeps_to_its_checkpoints_with_the_fewest_steps(n, slots):
+    states, most, calls = [], 0, 0
+
+    def step(i, x):
+        nonlocal most, calls
+        calls += 1
+        states.append(weakref.ref(x._data))
+        most = max(most, len({id(state()) for state in states if state() is not None}))
+        return x * 1.01
+
+    assert_close(grad(lambda x: iterate(step, x, n, slots).sum())(np.ones(2)), [1.01**n] * 2)
+    assert most <= slots + 2  # the kept ones, the one at work and the final result
+    repeats = next(t for t in range(n + 1) if math.comb(slots + t, t) >= n)
+    optimal = repeats * n - math.comb(slots + repeats, slots + 1)  # Griewank and Walther, (3)
+    assert calls <= optimal + 2 * n  # plus the first sweep's last stretch, and each recorded run
+
+
+def test_iterate_refuses_bad_counts():
+    for n, slots in [(-1, None), (3, 0)]:
+        with pytest.raises(TapeError, match="checkpoints"):
+            iterate(lambda i, x: x, 1.0, n, slots)
