@@ -91,7 +91,7 @@ def _advance(step: Function, i: int, state: Any) -> Any:
 
 
 def _stride(steps: int, slots: int) -> int:
-    """How far from a kept state to keep the next, with `slots` to reverse `steps`, its own included.
+    """How far from a kept state to keep the next, to reverse `steps` in `slots`, its own too.
 
     With s slots and each step run at most t times more, C(s + t, t) steps can be reversed.
     """
@@ -232,7 +232,7 @@ class _Replay:
         if not same:
             raise TapeError(
                 f"{self.name} did not do the same when it was run again for the gradient. It may "
-                "draw random numbers, or use a Variable, an array or a name that has changed since. "
+                "draw random numbers, or use a Variable, an array or a name that has changed. "
                 "Pass such values as arguments, and seed a generator inside the function."
             )
 

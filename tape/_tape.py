@@ -150,7 +150,7 @@ class Tape:
         return nest.rebuild(sources, gradients)
 
     def jacobian(self, target: Any, sources: Any) -> Any:
-        """The Jacobian of `target` for each of `sources`, with the target's shape plus the source's.
+        """The Jacobian of `target` for each of `sources`, in the shape target + source.
 
         If `target` is a nest, the result is that nest, with the nest of `sources` at each leaf.
         """

@@ -96,12 +96,15 @@ def test_complex_pullbacks_use_the_public_convention():
     )
 
 
-def test_closing_over_a_tracked_value_raises():
+@pytest.mark.parametrize(
+    "body",
+    [lambda x, w, v: x * w, lambda x, w, v: w, lambda x, w, v: float(w), lambda x, w, v: x * v],
+)
+def test_closing_over_a_tracked_value_raises(body):
     v = tape.Variable(2.0)
-    for body in (lambda x, w: x * w, lambda x, w: w, lambda x, w: float(w), lambda x, w: x * v):
-        with tape.Tape() as t, pytest.raises(GradientLostError, match="positional argument"):
-            w = t.watch(1.0)
-            custom_gradient(lambda x, body=body, w=w: (body(x, w), lambda dy: (dy,)))(t.watch(1.0))
+    with tape.Tape() as t, pytest.raises(GradientLostError, match="positional argument"):
+        x, w = t.watch([1.0, 1.0])
+        custom_gradient(lambda x: (body(x, w, v), lambda dy: (dy,)))(x)
 
 
 @pytest.mark.parametrize("position", [0, 1])

@@ -81,7 +81,7 @@ def test_a_second_run_that_differs_raises():
             x = t.watch(1.0)
             y = f(x)
         v.assign_add(1)
-        scale += 1
+        scale[()] += 1
         with pytest.raises(TapeError, match="run again"):
             t.gradient(y, x)
 
