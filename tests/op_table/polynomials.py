@@ -29,6 +29,12 @@ def polyfit(pick):
     return args(x, y, pick.int(0, 2), w=w, **extra)
 
 
+def polydiv(u, v):
+    """In single precision NumPy leaves rounding errors in front of the remainder."""
+    quotient, remainder = np.polydiv(u, v)
+    return quotient, remainder[-max(len(v) - 1, 1) :]
+
+
 ROWS = [
     Row(np.polyval, lambda pick: args(coefficients(pick), Input(pick.shape())), complex=True),
     Row(
@@ -36,10 +42,8 @@ ROWS = [
         lambda pick: args(Input(pick.shape(1, 1)), pick.choice(None, 0, 1, 3), pick.bool()),
         complex=True,
     ),
-    *(
-        Row(f, two_polynomials, complex=True)
-        for f in (np.polyadd, np.polysub, np.polymul, np.polydiv)
-    ),
+    *(Row(f, two_polynomials, complex=True) for f in (np.polyadd, np.polysub, np.polymul)),
+    Row(np.polydiv, two_polynomials, complex=True, reference=polydiv),
     Row(np.polyder, lambda pick: args(coefficients(pick), pick.int(1, 3)), complex=True),
     Row(
         np.polyint,
