@@ -104,6 +104,15 @@ def call_constant(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return _replace(results[0], lambda x: x is _HOLE, lambda _: next(outputs))
 
 
+def rehearse(function: Function, /, *args: Any, **kwargs: Any) -> None:
+    """Call `function` on the values of any Tensors, only so that it may raise or warn."""
+
+    def discard(*args: Any, **kwargs: Any) -> None:
+        function(*args, **kwargs)
+
+    call_constant(discard, *args, **kwargs)
+
+
 _HOLE = object()
 
 

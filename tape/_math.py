@@ -10,7 +10,7 @@ from tape._extras import require
 from tape.backends import Array
 from tape.core.tensor import Tensor
 from tape.ops.arrays import asarray, cast
-from tape.ops.dispatch import Function, call_constant, holds_tensor
+from tape.ops.dispatch import Function, call_constant, holds_tensor, rehearse
 
 
 def _special(name: str) -> Function:
@@ -65,8 +65,10 @@ def _taking_tensors(name: str) -> Function:
             args = tuple(x if isinstance(x, Tensor) else list(x) for x in args)
         if not holds_tensor(args):
             return theirs(*args, **kwargs)
-        value = call_constant(theirs, *args, **kwargs)  # raises outside the function's domain
-        return value if ours is None else ours(*(cast(asarray(x), np.float64) for x in args))
+        if ours is None:
+            return call_constant(theirs, *args, **kwargs)
+        rehearse(theirs, *args, **kwargs)
+        return ours(*(cast(asarray(x), np.float64) for x in args))
 
     function.__module__ = __name__
     return function

@@ -194,6 +194,16 @@ def test_other_distributions_refuse_tracked_parameters(stream, draw):
         assert_array_equal(draw(stream(tnp), tape.stop_gradient(x)), expected)
 
 
+def test_under_vmap_all_examples_share_one_draw(stream):
+    def f(scale):
+        rng = stream(tnp)
+        noise = rng.standard_normal(3)
+        noise[0] = rng.normal(1, scale)
+        return shuffled(rng, noise)
+
+    assert_allclose(tape.vmap(f)(np.array([1.0, 4.0])), [f(1.0), f(4.0)], rtol=1e-13)
+
+
 def test_generators_pass_type_tests_both_ways():
     for xp in (np, tnp):
         for other in (np, tnp):

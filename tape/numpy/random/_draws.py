@@ -15,7 +15,7 @@ from tape.backends import Array, Shape
 from tape.core import recording
 from tape.core.tensor import Tensor
 from tape.ops.arrays import asarray, cast, into
-from tape.ops.dispatch import Function, call_constant, call_unsupported, holds_tensor
+from tape.ops.dispatch import Function, call_unsupported, holds_tensor, rehearse
 from tape.ops.shape import as_shape
 
 
@@ -41,7 +41,7 @@ class Source:
 
     def check(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         """Raise or warn as NumPy does about these parameters, and leave the stream alone."""
-        call_constant(getattr(_spare(self.kind), name), *args, **kwargs)
+        rehearse(getattr(_spare(self.kind), name), *args, **kwargs)
 
 
 @functools.cache
