@@ -200,6 +200,8 @@ def _segments(ufunc: np.ufunc, x: Array, starts: Array) -> Array:
 
 def at(ufunc: np.ufunc, a: Array, key: Any, *b: Any) -> None:
     """`ufunc.at` on floats. The elements that are named equally often are updated together."""
+    values = [asarray(y) for y in b]
+    ufunc.resolve_dtypes((a.dtype, *[y.dtype for y in values], None))  # raises if there is no loop
     key, indices = split_key(key)
     key = fill(key, [np.asarray(index) for index in indices])
     steps = np.cumprod([1, *a.shape[:0:-1]])[::-1]
@@ -208,7 +210,7 @@ def at(ufunc: np.ufunc, a: Array, key: Any, *b: Any) -> None:
         places += np.broadcast_to(grid, a.shape)[key] * step
     order = np.argsort(places, axis=None, kind="stable")
     targets, starts, counts = np.unique(places.flat[order], return_index=True, return_counts=True)
-    operands = [np.ravel(np.broadcast_to(asarray(y), places.shape)) for y in b]
+    operands = [np.ravel(np.broadcast_to(y, places.shape)) for y in values]
     a = a if a.ndim else a[None]
     for chosen, positions in _by_length(starts, counts):
         place = np.unravel_index(targets[chosen], a.shape)

@@ -48,7 +48,7 @@ def apply(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[s
     elif ufunc in NO_DERIVATIVE:
         result = dispatch.call_constant(getattr(ufunc, method), *inputs, **options)
     else:
-        if out is not None and options.get("dtype") is None:
+        if out is not None and is_inexact(out.dtype) and options.get("dtype") is None:
             options["dtype"] = np.promote_types(out.dtype, asarray(inputs[0]).dtype)
         result = getattr(folds, method)(ufunc, *inputs, **options)
     if out is not None and out.shape != result.shape:
@@ -98,7 +98,9 @@ def _call(
     **typing: Any,
 ) -> Any:
     outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
-    # NumPy does not compute the elements that it skips, so they must not warn.
+    # NumPy does not compute the elements that it skips, so they must not warn or raise.
+    if where is not True and ufunc is np.power and asarray(inputs[1]).dtype.kind == "i":
+        inputs = inputs[0], np.where(where, inputs[1], 0) if np.ndim(inputs[1]) else inputs[1]
     quiet = nullcontext() if where is True else np.errstate(all="ignore")
     with assigning(outs[0], inputs), quiet:
         if not is_known(ufunc):

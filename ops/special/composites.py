@@ -20,25 +20,26 @@ from tape.ops.special.ufuncs import special, stands_for
 stands_for("chdtr")(lambda v, x: sp.gammainc(v / 2, x / 2))
 stands_for("chdtrc")(lambda v, x: sp.gammaincc(v / 2, x / 2))
 stands_for("chdtri")(lambda v, p: 2 * sp.gammainccinv(v / 2, p))
-stands_for("gdtr")(lambda a, b, x: sp.gammainc(b, a * x))
-stands_for("gdtrc")(lambda a, b, x: sp.gammaincc(b, a * x))
-stands_for("pdtr")(lambda k, m: sp.gammaincc(_count(k) + 1, m))
-stands_for("pdtrc")(lambda k, m: sp.gammainc(_count(k) + 1, m))
+stands_for("gdtr")(lambda a, b, x: sp.gammainc(b, a * _in_domain(x)))
+stands_for("gdtrc")(lambda a, b, x: sp.gammaincc(b, a * _in_domain(x)))
+stands_for("pdtr")(lambda k, m: sp.gammaincc(np.floor(_in_domain(k)) + 1, m))
+stands_for("pdtrc")(lambda k, m: sp.gammainc(np.floor(_in_domain(k)) + 1, m))
 
 
-def _count(k: Array) -> Array:
-    return np.where(k < 0, np.nan, np.floor(k))
+def _in_domain(x: Array) -> Array:
+    return np.where(x < 0, np.nan, x)
 
 
 @stands_for("fdtr")
 def fdtr(dfn: Array, dfd: Array, x: Array) -> Array:
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):
         return sp.betainc(dfn / 2, dfd / 2, np.where(x == np.inf, 1, x / (x + dfd / dfn)))
 
 
 @stands_for("fdtrc")
 def fdtrc(dfn: Array, dfd: Array, x: Array) -> Array:
-    return sp.betainc(dfd / 2, dfn / 2, dfd / (dfd + dfn * x))
+    with np.errstate(all="ignore"):
+        return sp.betainc(dfd / 2, dfn / 2, dfd / (dfd + dfn * x))
 
 
 @stands_for("voigt_profile")
