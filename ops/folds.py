@@ -66,17 +66,17 @@ def _miniature(x: Array) -> Array:
 
 def reduce(
     ufunc: np.ufunc,
-    a: Any,
+    x: Array,
     axis: Any = 0,
     dtype: Any = None,
     keepdims: Any = False,
     initial: Any = _UNSET,
     where: Any = True,
 ) -> Array:
-    x, method = asarray(a), ufunc.reduce
+    method = ufunc.reduce
     start = {} if initial is _UNSET else {"initial": initial}
     unseeded = initial is _UNSET or initial is None
-    mask = True if where is True else np.ones((), asarray(where).dtype)
+    mask: Any = True if where is True else np.ones((), asarray(where).dtype)
     trial = method(_miniature(x), axis, dtype, where=mask, **start if unseeded else {"initial": 1})
     if not is_inexact(trial.dtype) or (unseeded and not x.size):
         return call_constant(method, x, axis, dtype, keepdims=keepdims, where=where, **start)
@@ -113,8 +113,7 @@ def _in_turn(ufunc: np.ufunc, x: Array, initial: Array | None, mask: Array | Non
     return total[()]
 
 
-def accumulate(ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None) -> Array:
-    x = asarray(a)
+def accumulate(ufunc: np.ufunc, x: Array, axis: Any = 0, dtype: Any = None) -> Array:
     trial = ufunc.accumulate(_miniature(x), axis, dtype)
     if not is_inexact(trial.dtype) or not x.size:
         return call_constant(ufunc.accumulate, x, axis, dtype)
@@ -179,8 +178,7 @@ def _by_length(starts: Array, lengths: Array) -> Iterator[tuple[Array, Array]]:
         yield chosen, starts[chosen] + np.arange(length)[:, None]
 
 
-def reduceat(ufunc: np.ufunc, a: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
-    x = asarray(a)
+def reduceat(ufunc: np.ufunc, x: Array, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
     if x.ndim and x.size and np.size(indices):
         axis = normalize_axis_index(axis, x.ndim)
         trial = ufunc.reduceat(np.empty((x.shape[axis], 0), x.dtype), indices, 0, dtype)

@@ -142,6 +142,7 @@ def _continue(ufunc: np.ufunc, outside: Callable[[Array], Array]) -> None:
         return ufunc(_complex_if(x, outside))
 
 
+_ufunc: np.ufunc
 for _ufunc in (np.sqrt, np.log, np.log2, np.log10):
     _continue(_ufunc, _negative)
 for _ufunc in (np.arcsin, np.arccos, np.arctanh):

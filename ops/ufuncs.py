@@ -40,17 +40,25 @@ def apply(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[s
         return _call(ufunc, inputs, **options)
     if method == "at":
         return _at(ufunc, *inputs)
+    return _fold(ufunc, method, inputs, options)
+
+
+def _fold(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Array:
+    """`reduce`, `accumulate` or `reduceat`."""
     # NumPy repeats here the inputs that were passed by name.
     options = {name: value for name, value in options.items() if name not in ("array", "indices")}
     (out,) = options.pop("out", (None,))
+    x, rest = asarray(inputs[0]), inputs[1:]
+    varies = is_inexact(x.dtype) or isinstance(options.get("initial"), Tensor)
     if not is_known(ufunc):
-        result = dispatch.call_unsupported(getattr(ufunc, method), inputs, options)
-    elif ufunc in NO_DERIVATIVE:
-        result = dispatch.call_constant(getattr(ufunc, method), *inputs, **options)
+        result = dispatch.call_unsupported(getattr(ufunc, method), (x, *rest), options)
+    elif ufunc in NO_DERIVATIVE or not varies:
+        scratch = None if out is None else np.empty(out.shape, out.dtype)  # it picks the loop
+        result = dispatch.call_constant(getattr(ufunc, method), x, *rest, out=scratch, **options)
     else:
-        if out is not None and is_inexact(out.dtype) and options.get("dtype") is None:
-            options["dtype"] = np.promote_types(out.dtype, asarray(inputs[0]).dtype)
-        result = getattr(folds, method)(ufunc, *inputs, **options)
+        if out is not None and options.get("dtype") is None:
+            x = cast(x, np.promote_types(out.dtype, x.dtype))
+        result = getattr(folds, method)(ufunc, x, *rest, **options)
     if out is not None and out.shape != result.shape:
         raise ValueError(
             f"output parameter for reduction operation {ufunc.__name__} has shape {out.shape}, "

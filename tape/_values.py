@@ -17,7 +17,7 @@ def as_source(value: Any, caller: str) -> Tensor:
     if isinstance(value, Tensor):
         return alias(value)
     if type(value) in (int, float, complex):
-        return wrap(np.array(value + 0.0)[()])
+        return wrap(np.array(value, complex if type(value) is complex else float)[()])
     if isinstance(value, bool) or hasattr(value, "__array__"):
         array = value if isinstance(value, np.generic) else asarray(value)
         if isinstance(array, Tensor):

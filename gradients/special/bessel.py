@@ -45,10 +45,6 @@ rule(sp.spherical_in, wrt="x")(lambda g, n, x: g * spherical_slope(sp.spherical_
 rule(sp.spherical_kn, wrt="x")(lambda g, n, x: g * spherical_slope(sp.spherical_kn, n, x))
 
 # I is scaled by exp(-abs(x)), and K by exp(x).
-rule(sp.i0e)(lambda g, x, out: g * (sp.i1e(x) - np.sign(x) * out))
-rule(sp.i1e)(lambda g, x, out: ive(g, 1, x, out))
-rule(sp.k0e)(lambda g, x, out: g * (out - sp.k1e(x)))
-rule(sp.k1e)(lambda g, x, out: kve(g, 1, x, out))
 
 
 @rule(sp.ive, wrt="x")
@@ -60,6 +56,11 @@ def ive(g: Array, v: Array, x: Array, out: Array) -> Array:
 def kve(g: Array, v: Array, x: Array, out: Array) -> Array:
     return g * (out - _mean(sp.kve, v, x))
 
+
+rule(sp.i0e)(lambda g, x, out: g * (sp.i1e(x) - np.sign(x) * out))
+rule(sp.i1e)(lambda g, x, out: ive(g, 1, x, out))
+rule(sp.k0e)(lambda g, x, out: g * (out - sp.k1e(x)))
+rule(sp.k1e)(lambda g, x, out: kve(g, 1, x, out))
 
 # Airy's equation is y'' = x y.
 rule(sp.ai)(lambda g, x: g * sp.ai_prime(x))

@@ -29,6 +29,10 @@ rule(sp.exp1)(lambda g, x: -g * np.exp(-x) / x)
 rule(sp.expi)(lambda g, x: g * np.exp(x) / x)
 rule(sp.si)(lambda g, x: g * np.sinc(x / np.pi))
 rule(sp.ci)(lambda g, x: g * np.cos(x) / x)
+rule(sp.shi)(lambda g, x: g * sp.hyp0f1(1.5, x * x / 4))  # sinh(x) / x
+rule(sp.chi)(lambda g, x: g * np.cosh(x) / x)
+rule(sp.ellipkinc, wrt="phi")(lambda g, phi, m: g / np.sqrt(1 - m * np.sin(phi) ** 2))
+rule(sp.ellipeinc, wrt="phi")(lambda g, phi, m: g * np.sqrt(1 - m * np.sin(phi) ** 2))
 
 
 @rule(sp.expn, wrt="x")

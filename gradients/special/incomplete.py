@@ -54,6 +54,21 @@ rule(sp.betaincc, wrt="b")(lambda g, a, b, x: -betainc_b(g, a, b, x))
 rule(sp.betaincc, wrt="x")(lambda g, a, b, x: -betainc_x(g, a, b, x))
 
 
+@rule(sp.bdtrc, wrt="p")
+def bdtrc(g: Array, k: Array, n: Array, p: Array) -> Array:
+    k, n = np.floor(k), np.floor(n)
+    return g * keep(_beta_density(k + 1.0, n - k, p), (k >= 0) & (k < n))
+
+
+@rule(sp.nbdtr, wrt="p")
+def nbdtr(g: Array, k: Array, n: Array, p: Array) -> Array:
+    return betainc_x(g, np.floor(n), np.floor(k) + 1.0, p)
+
+
+rule(sp.bdtr, wrt="p")(lambda g, k, n, p: -bdtrc(g, k, n, p))
+rule(sp.nbdtrc, wrt="p")(lambda g, k, n, p: -nbdtr(g, k, n, p))
+
+
 # The inverses, by the implicit function theorem.
 
 

@@ -9,7 +9,7 @@ ORDER, WHOLE = "any order", "a whole order"  # parameters that have no derivativ
 
 HOLOMORPHIC = {
     (ANY,): "erf erfc erfcx erfi dawsn wofz ndtr log_ndtr expm1 rgamma airy fresnel wrightomega",
-    (POSITIVE,): "gamma loggamma psi log1p exp1 expi sici lambertw",
+    (POSITIVE,): "gamma loggamma psi log1p exp1 expi sici shichi lambertw",
     (ANY, POSITIVE): "xlogy xlog1py",
     (ORDER, POSITIVE): "jv yv iv kv kve hankel1 hankel2 hyp0f1",
 }
@@ -86,6 +86,14 @@ ROWS = [
     ),
     row("logsumexp", reduction(min_side=1), complex=True),
     row("logsumexp", weighted, "weighted", complex=True),
+    *(
+        row(name, lambda pick: args(pick.int(0, 4), 4, Input(pick.shape(), *PROBABILITY)))
+        for name in ("bdtr", "bdtrc", "nbdtr", "nbdtrc")
+    ),
+    *(
+        row(name, lambda pick: args(Input(pick.shape()), 0.6))
+        for name in ("ellipkinc", "ellipeinc")
+    ),
     row("softmax", along_axes),
     row("log_softmax", along_axes),
     row("multigammaln", lambda pick: args(Input(pick.shape(), 2.0, 5.0), pick.int(1, 4))),

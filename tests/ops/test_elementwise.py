@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy import inf, nan, pi
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
 
 import tape
 
@@ -67,8 +68,6 @@ def test_first_and_second_derivatives_at_an_edge(f, x, first, second):
 
 
 def test_sinc_and_i0_to_higher_orders():
-    from scipy import special
-
     x = np.array([0, 1e-3, 0.3, 0.5, 0.9, -2.5, 30, 700])
     nodes, weights = np.polynomial.legendre.leggauss(40)
     for n in (1, 2, 3, 4):

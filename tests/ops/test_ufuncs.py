@@ -61,7 +61,6 @@ def test_results_and_errors_are_numpys(ufunc):
                     kinds = [e for e in (TypeError, ValueError, IndexError) if isinstance(error, e)]
                     with pytest.raises(tuple(kinds)):
                         call(ufunc, tape.tensor(x))
-                        print(k, x.dtype, error)
                     continue
                 ours = call(ufunc, tape.tensor(x)).numpy()
             rounding = 8 * np.finfo(ours.dtype).eps if ours.dtype.kind == "f" else 0

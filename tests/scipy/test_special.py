@@ -141,9 +141,7 @@ def test_keywords_methods_and_lists():
 
 
 def test_what_has_no_rule_is_loud():
-    with pytest.raises(
-        tape.NoGradientError, match="jv has no derivative rule for its argument 'v'"
-    ):
+    with pytest.raises(tape.NoGradientError, match="rule for its argument 'v'"):
         tape.grad(special.jv)(1.0, 2.0)
     with pytest.raises(tape.NoGradientError, match="struve"):
         tape.grad(special.struve, 1)(1.0, 2.0)

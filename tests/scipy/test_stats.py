@@ -126,6 +126,21 @@ def test_multinomial_on_the_simplex_and_off_its_support():
     )
 
 
+def test_entropy_of_a_multivariate_normal():
+    ours = stats.multivariate_normal(cov=tape.tensor(COV)).entropy()
+    assert_allclose(ours, scipy.stats.multivariate_normal(cov=COV).entropy())
+    check_gradients(lambda cov: stats.multivariate_normal.entropy(np.ones(3), cov), COV)
+
+
+def test_under_vmap_each_sample_has_its_own_parameters():
+    def f(s):
+        joint = stats.multivariate_t(None, s * COV, 3 * s).logpdf(POINTS[0, 0])
+        return joint + stats.gamma.logsf(1.0, s, scale=s) + stats.poisson(s).logpmf(2)
+
+    s = np.array([0.5, 2.0])
+    assert_allclose(tape.vmap(tape.grad(f))(s), [tape.grad(f)(one) for one in s])
+
+
 def test_singular_covariance():
     basis = np.array([[1.0, 0], [1, 1], [0, 2]])
     points, cov = np.array([basis @ [0.3, -1], [1, 0, 0]]), basis @ basis.T

@@ -19,9 +19,9 @@ _NEGLIGIBLE = 1e6 * np.finfo(float).eps
 """The part of the largest eigenvalue below which SciPy takes another for zero."""
 
 
-def _define(name: str, density: str, log: Function) -> None:
+def _define(name: str, density: str, log: Function, **others: Function) -> None:
     methods = {f"log{density}": log, density: lambda *args, **kwargs: np.exp(log(*args, **kwargs))}
-    DISTRIBUTIONS[name] = Distribution(name, methods)
+    DISTRIBUTIONS[name] = Distribution(name, methods | others)
 
 
 def _squeezed(x: Array) -> Array:
@@ -56,7 +56,7 @@ def _mahalanobis(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Arr
     try:
         factor = np.linalg.cholesky(cov)
     except np.linalg.LinAlgError:
-        call_constant(stats.multivariate_normal, None, cov)  # raises what SciPy would
+        call_constant(stats.multivariate_normal.entropy, None, cov)  # raises what SciPy would
         raise
     white = solve_triangular(factor, deviations.reshape(-1, len(cov)).T, lower=True)
     return np.sum(white * white, 0).reshape(deviations.shape[:-1]), _log_det(factor), len(cov)
@@ -78,22 +78,29 @@ def _on_subspace(deviations: Array, cov: Array) -> tuple[Array, Array, Array]:
     return distances, np.sum(np.log(values)), np.sum(spanned)
 
 
+def _log_normal(distances: Array, log_det: Array, rank: Array) -> Array:
+    return -0.5 * (distances + log_det + rank * math.log(2 * math.pi))
+
+
+def _normal_entropy(mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
+    _, log_det, rank = _mahalanobis(0, mean, cov, allow_singular)
+    return -_log_normal(rank, log_det, rank)  # the mean squared distance is the rank
+
+
 def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
-    distances, log_det, rank = _mahalanobis(x, mean, cov, allow_singular)
-    return _squeezed(-0.5 * (distances + log_det + rank * math.log(2 * math.pi)))
+    return _squeezed(_log_normal(*_mahalanobis(x, mean, cov, allow_singular)))
 
 
 def _student(
     x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
 ) -> Array:
     df = floats(1 if df is None else df)
-    if not df > 0:
-        raise ValueError("'df' must be greater than zero.")
-    if df == np.inf:
-        return _normal(x, loc, shape, allow_singular)
+    call_constant(stats.multivariate_t.logpdf, 0, df=df)  # for its checks
     distances, log_det, dim = _mahalanobis(x, loc, shape, allow_singular)
-    constant = sp.gammaln(dim / 2) - sp.betaln(df / 2, dim / 2) - dim / 2 * np.log(df * np.pi)
-    return _squeezed(constant - log_det / 2 - (df + dim) / 2 * np.log1p(distances / df))
+    with np.errstate(invalid="ignore"):
+        constant = sp.gammaln(dim / 2) - sp.betaln(df / 2, dim / 2) - dim / 2 * np.log(df * np.pi)
+        log = constant - log_det / 2 - (df + dim) / 2 * np.log1p(distances / df)
+    return _squeezed(np.where(df == np.inf, _log_normal(distances, log_det, dim), log))
 
 
 def _dirichlet(x: Any, alpha: Any) -> Array:
@@ -144,7 +151,7 @@ def _inverse_wishart(x: Any, df: Any, scale: Any) -> Array:
     return _squeezed(constant + (powers - trace) / 2)
 
 
-_define("multivariate_normal", "pdf", _normal)
+_define("multivariate_normal", "pdf", _normal, entropy=_normal_entropy)
 _define("multivariate_t", "pdf", _student)
 _define("dirichlet", "pdf", _dirichlet)
 _define("multinomial", "pmf", _multinomial)

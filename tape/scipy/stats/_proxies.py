@@ -104,7 +104,7 @@ class Frozen(_Proxy):
         vars(self).update(_of=of, _args=args, _kwargs=kwargs, _plain=plain)
 
     @property
-    def _theirs(self) -> Any:  # type: ignore[override]
+    def _theirs(self) -> Any:
         def freeze(*args: Any, **kwargs: Any) -> Any:
             return self._of._theirs(*copy.deepcopy(args), **kwargs)
 
