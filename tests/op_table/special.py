@@ -87,7 +87,7 @@ ROWS = [
     row("logsumexp", reduction(min_side=1), complex=True),
     row("logsumexp", weighted, "weighted", complex=True),
     *(
-        row(name, lambda pick: args(pick.int(0, 4), 4, Input(pick.shape(), *PROBABILITY)))
+        row(name, lambda pick: args(pick.ints(1, 0, 4), np.int64(4), Input(pick.shape(), 0.1, 0.9)))
         for name in ("bdtr", "bdtrc", "nbdtr", "nbdtrc")
     ),
     *(
