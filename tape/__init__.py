@@ -16,6 +16,7 @@ from tape._forward import ForwardAccumulator, hvp, jvp
 from tape._jacobians import hessian, jacobian
 from tape._recompute import iterate, recompute
 from tape._roots import find_root
+from tape._sparse import sparse_hessian, sparse_jacobian
 from tape._tape import Tape
 from tape._transforms import grad, value_and_grad, vjp
 from tape._variable import Variable
@@ -54,6 +55,8 @@ __all__ = [
     "jvp",
     "no_recording",
     "recompute",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "tensor",
     "value_and_grad",

@@ -49,7 +49,7 @@ class Route(NamedTuple):
 class Plan:
     """Shared by compact entries, which then need to hold only ids and saved values."""
 
-    __slots__ = ("constant", "instead", "op", "pick_x", "pick_y", "spec", "x", "y")
+    __slots__ = ("constant", "instead", "op", "pick_x", "pick_y", "size", "spec", "x", "y")
 
     x: Route
     y: Route
@@ -59,6 +59,7 @@ class Plan:
     def __init__(self, op: Op, operands: Sequence[Any], instead: Kernel | None = None) -> None:
         self.op = op
         self.instead = instead  # what to call if these operands have no shortcut
+        self.size = max([spec.size for spec in operands if isinstance(spec, Spec)], default=1)
         self.spec: Spec | None = None  # of the result, once there has been one
         self.constant: Callable[[Any], Array] | None = None
         for name, spec, rule in zip("xy", operands, op.rules, strict=False):

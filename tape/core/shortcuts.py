@@ -58,7 +58,11 @@ def unary(operation: TapeOperation, kernel: Kernel) -> Callable[[Any], Any]:
             plan = plans[spec] = Plan(op, [spec], None if _is_small(spec) else large)
         if plan.instead:
             return plan.instead(x)
-        a = x._data if x._storage is None else storage.stable(x)
+        a = x._data
+        if x._storage is not None and x._storage.exclusive:
+            if plan.size >= _MOST_COPIED:
+                return large(x)
+            a = a.copy("K")
         tape = None
         if records and x._tags and (tape := frame().solo) is None:
             return operation(x)
@@ -136,6 +140,8 @@ def binary(
         if plan.instead:
             return plan.instead(x, y)
         if shaky:
+            if plan.size >= _MOST_COPIED:
+                return large(x, y)
             a, b = a if a is x else a.copy("K"), b if b is y else b.copy("K")
         if plan.constant:  # zero is left alone, as the cache would confuse its two signs
             if b is y:
@@ -214,7 +220,8 @@ def _large(operation: TapeOperation, general: Kernel) -> Kernel:
                     edges.append((x._id, a.shape, a.dtype, rule.function, saved))
             if edges:
                 usage[out._id], out._tags = 1, tape.tags
-                tape.producers[out._id] = None, op, edges, NO_ATTRS, LARGE_CALL
+                detail = LARGE_CALL if out._data.size >= LARGE else SMALL_CALL
+                tape.producers[out._id] = None, op, edges, NO_ATTRS, detail
                 tape.prune()
         return out
 

@@ -1,0 +1,33 @@
+"""The demo, and every Python block of the README and the manual."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(p.read_text())
+]
+
+
+def test_the_demo_reaches_the_minimum(tmp_path):
+    picture = tmp_path / "fit.png"
+    command = [sys.executable, "-m", "examples.lynx_hare", "--plot", picture]
+    output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert "sum of squares = 2.0187\n" in output
+    assert "a = 0.540" in output
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run_and_print_what_they_say(page, capsys):
+    """A line `print(...)  # text` must print that text."""
+    namespace = {"__name__": "__main__"}
+    for block in BLOCK.findall(page.read_text()):
+        exec(compile(block, page.name, "exec"), namespace)
+        promised = re.findall(r"^ *print\(.*\)  # (.*)$", block, re.MULTILINE)
+        assert capsys.readouterr().out.splitlines() == promised
