@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint types format clean
+.PHONY: demo test bench lint types format clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/lynx_hare.py
 
 test: lint types
 	$(BIN)/pytest -q -n 2
+
+# Compares with whichever of torch, autograd and jax are installed in the environment.
+bench: $(VENV)/.scipy
+	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/transforms.py
+	$(BIN)/python benchmarks/scaling.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -226,7 +226,7 @@ def _place(call: Call, first_index: int, key: Any) -> _Place:
 @batches("gather")
 def gather(call: Call, key: Any) -> Array:
     place = _place(call, 1, key)
-    array = place.array if isinstance(place.array, Tensor) else wrap(place.array.copy())
+    array: Array = place.array if isinstance(place.array, Tensor) else wrap(place.array.copy())
     return np.moveaxis(array[place.key], place.axis, 0)
 
 

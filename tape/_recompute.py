@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -170,7 +170,7 @@ def _argument(x: Any, writable: bool = True) -> Any:
 
 
 def _run_collapsed(
-    op: Op, call: Function, arguments: Any, sources: dict[GradientTape, Callable[[], Any]]
+    op: Op, call: Function, arguments: Any, sources: Mapping[GradientTape, Callable[[], Any]]
 ) -> Any:
     """`call(arguments)` as one entry on each tape. Its source gives the arguments again."""
     since = next_id()
@@ -247,5 +247,5 @@ def _checksum(values: Any) -> int:
             raw = data.reshape(-1).view(np.uint8)
             whole = len(raw) - len(raw) % 4096  # summing first is ten times as fast as a CRC
             sums = np.add.reduce(raw[:whole].view(np.uint64).reshape(-1, 512), axis=1)
-            total = zlib.crc32(raw[whole:], zlib.crc32(sums, total))
+            total = zlib.crc32(raw[whole:].data, zlib.crc32(sums, total))
     return total

@@ -64,12 +64,12 @@ def _like(values: Any, like: Any) -> Any:
     return nest.rebuild(like, [as_tensor(value).reshape(x.shape) for x, value in pairs])
 
 
-def _flatten(values: Any) -> Tensor:
+def _flatten(values: Any) -> Any:
     """All the numbers of a nest as one real vector."""
     parts = []
     for x in map(as_tensor, nest.leaves(values)):
         parts += [x.real.ravel(), x.imag.ravel()] if x.dtype.kind == "c" else [x.ravel()]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)  # type: ignore[no-any-return]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _unflatten(vector: Tensor, like: Any) -> Any:

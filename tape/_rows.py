@@ -93,11 +93,11 @@ def block_dtype(y: Tensor, x: Tensor) -> Any:
     return np.promote_types(x.dtype, np.complex64) if y.dtype.kind == "c" else x.dtype
 
 
-def joined(parts: Sequence[Any], shape: tuple[int, ...], dtype: Any) -> Tensor:
+def joined(parts: Sequence[Any], shape: tuple[int, ...], dtype: Any) -> Any:
     if not parts:
         return wrap(np.zeros(shape, dtype))
     whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    return whole.reshape(shape).astype(dtype, copy=False)  # type: ignore[no-any-return]
+    return whole.reshape(shape).astype(dtype, copy=False)
 
 
 def by_rows(
@@ -107,7 +107,7 @@ def by_rows(
     ids: Sequence[int],
     seeds: Callable[[slice], Any] | None = None,
     rows_shape: tuple[int, ...] | None = None,
-) -> list[Tensor]:
+) -> list[Any]:
     """The Jacobian of `y` for each source, a row for each seed; by default, for each element."""
     rows_shape = y.shape if rows_shape is None else rows_shape
     parts: list[list[Any]] = [[] for _ in sources]

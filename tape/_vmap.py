@@ -66,14 +66,14 @@ def _axes(values: Any, axes: Any, what: str) -> Iterator[int | None]:
         yield from _axes(part, axis, what)
 
 
-def _batch_first(value: Any, axis: int) -> Tensor:
-    x = as_source(value, "vmap")
+def _batch_first(value: Any, axis: int) -> Any:
+    x: Any = as_source(value, "vmap")
     if not -x.ndim <= axis < x.ndim:
         raise TapeError(
             f"vmap cannot map axis {axis} of an argument that is {describe(x)}. "
             "Give None in in_axes for an argument that all examples share."
         )
-    return np.moveaxis(x, axis, 0) if axis else x  # type: ignore[return-value]
+    return np.moveaxis(x, axis, 0) if axis else x
 
 
 def _unbatch(level: Level, value: Any, axis: int | None) -> Tensor:
@@ -85,7 +85,7 @@ def _unbatch(level: Level, value: Any, axis: int | None) -> Tensor:
                 "Give it an axis."
             )
         return y
-    batch = level.unpack(y)
+    batch: Any = level.unpack(y)
     if axis:
-        batch = np.moveaxis(batch, 0, normalize_axis_index(axis, batch.ndim))  # type: ignore[assignment]
+        batch = np.moveaxis(batch, 0, normalize_axis_index(axis, batch.ndim))
     return alias(batch)

@@ -12,7 +12,7 @@ _LONGEST_RUN = 256
 """Past this length NumPy sums a contiguous run pairwise, which is more accurate than BLAS."""
 
 
-def sum_(x: Array, *, axis: Shape, keepdims: bool, dtype: Any) -> Array:
+def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     if x.size < LARGE or dtype is not None or not _suits_blas(x, axis):
         return np.add.reduce(x, axis, dtype, keepdims=keepdims)
     first, last = axis[0], axis[-1] + 1

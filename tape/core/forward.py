@@ -84,10 +84,9 @@ class Accumulator(recording.Recorder):
             if op.kind is Kind.WRITE:
                 self.tangents[outputs[0]._id] = self._write(space, op, given, inputs, attrs)
                 return
+            bare = outputs
             if not recording.frame().recorders:  # untagged operands take shortcuts
                 inputs, bare = _untagged(inputs), _untagged(outputs)
-            else:
-                bare = outputs
             results = tangents.push(space, op, given, inputs, attrs, bare)
             changing = any(t.owned or t.borrowed for t in given if t)
             for output, t in zip(outputs, results, strict=True):

@@ -67,7 +67,7 @@ class Dense:
         """What an elementwise rule made of the values, with the mask and sign that go with it."""
         if isinstance(result, Dense):
             g = self.like(result.values)
-            g.mask = result.mask if self.mask is None else result.mask & self.mask  # type: ignore[operator]
+            g.mask = result.mask if self.mask is None else result.mask & self.mask
             g.dirty = result.dirty or self.mask is not None
         else:
             g = self.like(result)

@@ -74,9 +74,9 @@ class Trajectory:
             )
         return guide
 
-    def _slope(self, t: float, y: Tensor) -> Tensor:
+    def _slope(self, t: float, y: Tensor) -> Any:
         k = cast(alias(as_tensor(self.slope(t, alias(y)))), y.dtype)
-        return k if k.shape == y.shape else np.broadcast_to(k.reshape(-1), y.shape)  # type: ignore[no-any-return]
+        return k if k.shape == y.shape else np.broadcast_to(k.reshape(-1), y.shape)
 
     def _step(self, start: float, stop: float, y: Tensor) -> Any:
         h = stop - start

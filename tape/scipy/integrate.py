@@ -98,7 +98,8 @@ def odeint(
     if not _recording.is_active():
         return _scipy.odeint(func, *_plain((y0, t, args)), *more, **options)
     given = _inspect.signature(_scipy.odeint).bind(func, y0, t, args, *more, **options).arguments
-    times, state = _np.asarray(t, float), _np.atleast_1d(_initial(y0))
+    times, state = _np.asarray(t, float), _initial(y0)
+    state = state if state.ndim else state.reshape(1)
 
     def slope(time: float, y: _Any) -> _Any:
         return func(time, y, *args) if given.get("tfirst") else func(y, time, *args)
