@@ -63,24 +63,26 @@ def written_last(*indices: Array, shape: Shape, key: Any) -> Array:
     return turns[key] == order
 
 
-_PLAIN = (int, type(None), type(...))
+_PLAIN = frozenset({int, type(None), type(...)})
 
 
-def _is_basic(item: Any) -> bool:
-    if type(item) is slice:
-        return (
-            type(item.start) in _PLAIN and type(item.stop) in _PLAIN and type(item.step) in _PLAIN
-        )
-    return type(item) in _PLAIN
+def _is_basic(key: Any) -> bool:
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            if not _PLAIN.issuperset((type(item.start), type(item.stop), type(item.step))):
+                return False
+        elif type(item) not in _PLAIN:
+            return False
+    return True
 
 
 def split_key(key: Any) -> tuple[Any, list[Array]]:
     """A key that can never change, with a slot for each index array, and those arrays."""
-    if all(map(_is_basic, key)) if type(key) is tuple else _is_basic(key):
+    if _is_basic(key):
         return key, []
     items, indices = [], []
     for item in key if isinstance(key, tuple) else (key,):
-        if _is_basic(item):
+        if _is_basic((item,)):
             items.append(item)
         elif isinstance(item, slice):
             bounds = item.start, item.stop, item.step
@@ -117,7 +119,7 @@ _getitem, _update = shortcuts.index(getitem), shortcuts.assign(update)
 
 def read(x: Array, key: Any) -> Array:
     """`x[key]`, also for a plain `x` and a key that holds Tensors."""
-    if type(key) is not int:
+    if type(key) is not int and not _is_basic(key):
         key, indices = split_key(key)
         if indices:
             return gather(x, *indices, key=key)
@@ -130,6 +132,9 @@ def write(x: Array, key: Any, value: Any) -> None:
         view = value._storage
         if isinstance(view, View) and view.key is key and view.base is x and view.is_stale():
             return  # the last step of `x[key] += y`, which has already written through this view
+        if type(key) is int and type(x) is Tensor:
+            _update(x, key, value)
+            return
         writable(x, value)
     elif isinstance(value, list | tuple):
         value = asarray(value) if holds_tensor(value) else np.asarray(value, x.dtype)

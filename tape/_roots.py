@@ -37,7 +37,7 @@ def find_root(f: Function, x0: Any, *params: Any, solver: Function | None = None
     plain = wants_plain(x0, params)
     like = stop_gradient(private(x0, "find_root"))
 
-    def residual(vector: Tensor) -> Tensor:
+    def residual(vector: Tensor) -> Any:
         values = _flatten(f(_unflatten(vector, like), *params))
         if values.size != vector.size:
             raise TapeError(

@@ -67,13 +67,20 @@ def _plan(ufunc: np.ufunc, *layouts: Any) -> tuple[Callable[..., Any], Shape, DT
     uneven = [x for x in arrays if len(shape) > 1 and not x.is_flat(shape)]
     if not uneven or shape[-1] >= SHORT_BUFFER or shape[-1] == 1:
         return ufunc, shape, dtype
-    rows = next(k for k in range(SHORT_BUFFER // shape[-1], 0, -1) if shape[-2] % k == 0)
-    if shape[-1] <= 32 and 8 <= rows <= shape[-2] // 8 and all(x.is_row(shape) for x in uneven):
+    rows = rows_per_run(*shape[-2:])
+    if shape[-1] <= 32 and rows and all(x.is_row(shape) for x in uneven):
         return partial(_by_tiles, ufunc, rows), shape, dtype
     if shape[-1] <= 4:
         return partial(_by_columns, ufunc), shape, dtype
     worth_it = len(uneven) > 1 or math.prod(shape) >= 32 * LARGE
     return partial(_by_short_buffers, ufunc) if worth_it else ufunc, shape, dtype
+
+
+@lru_cache(maxsize=256)
+def rows_per_run(height: int, width: int) -> int:
+    """How many rows of a matrix to treat as one, or 0 if no number is worth it."""
+    most = min(SHORT_BUFFER // width, height // 8)
+    return next((rows for rows in range(most, 7, -1) if height % rows == 0), 0)
 
 
 def _by_tiles(ufunc: np.ufunc, rows: int, *operands: Array, out: Array) -> None:

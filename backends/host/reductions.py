@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tape.backends.host.elementwise import rows_per_run
 from tape.backends.host.memory import LARGE, empty
 from tape.backends.protocol import Array, Kernel, Shape
 
@@ -17,14 +18,21 @@ def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
         return np.add.reduce(x, axis, dtype, keepdims=keepdims)
     first, last = axis[0], axis[-1] + 1
     before, run, after = map(math.prod, (x.shape[:first], x.shape[first:last], x.shape[last:]))
-    if (after == 1 and run > _LONGEST_RUN) or (before > 1 and after > 1 and run * after < 64):
+    if after == 1 and run > _LONGEST_RUN:
         return np.add.reduce(x, axis, keepdims=keepdims)
     out = empty(x.shape[:first] + (1,) * (len(axis) * keepdims) + x.shape[last:], x.dtype)
-    ones = np.ones(run, x.dtype)
     if after == 1:
-        np.matmul(x.reshape(before, run), ones, out=out.reshape(before))
+        np.matmul(x.reshape(before, run), np.ones(run, x.dtype), out=out.reshape(before))
+        return out
+    x = x.reshape(before, run, after)
+    if after <= 32 and (rows := rows_per_run(run, after)):  # first over long runs of short rows
+        x = np.add.reduce(x.reshape(before, run // rows, rows * after), 1).reshape(
+            before, rows, after
+        )
+    if before > 1 and x[0].size < 64:
+        np.add.reduce(x, 1, out=out.reshape(before, after))
     else:
-        np.matmul(ones, x.reshape(before, run, after), out=out.reshape(before, after))
+        np.matmul(np.ones(x.shape[1], x.dtype), x, out=out.reshape(before, after))
     return out
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tape.backends import HOST_TYPES, SHORT_BUFFER, Array
 from tape.core import recording, storage
-from tape.core.gradient_tape import Call, Detail, Edge, Entry, GradientTape, expand
+from tape.core.gradient_tape import ELEMENT, Call, Detail, Edge, Entry, GradientTape, expand
 from tape.core.op import Kind, Part
 from tape.core.pending import Pending
 from tape.core.saved import as_array, as_tensor
@@ -110,7 +110,8 @@ class _Walk:
                 continue
             plan, i, for_x, j, for_y = entry
             if type(g) not in HOST_TYPES or value_id in sources:
-                if not plan or value_id in sources or (bare := self.space.bare(g)) is None:
+                bare = plan and value_id not in sources and self.space.bare(g, plan.op.view)
+                if type(bare) not in HOST_TYPES:
                     self._step(value_id, expand(entry), g)
                     continue
                 g = bare
@@ -158,12 +159,14 @@ class _Walk:
 
     def _step(self, value_id: int, call: Call, arrived: Any) -> None:
         """Run the rules of one entry."""
-        op, edges, _, detail = call
-        if len(edges) != 1 or edges[0][0] not in self.needed:
-            edges = [edge for edge in edges if edge[0] in self.needed]
+        op, edges, attrs, detail = call
+        for edge in edges:
+            if edge[0] not in self.needed:
+                edges = [edge for edge in edges if edge[0] in self.needed]
+                break
         g = self._finished(value_id, arrived)
         if op.kind is _WRITE:  # before any look at the whole mask, since a write must cost O(1)
-            if g is not None:
+            if g is not None and not (attrs is ELEMENT and self._step_element(edges, g)):
                 self._step_write(edges, g)
             return
         if g is not None and g.mask is not None:
@@ -198,8 +201,10 @@ class _Walk:
         elif kind is _LINEAR:
             part, is_new = self._move(rule, g, saved), False
         else:
-            part, is_new = self._call(rule, self.space.plain(g), saved, lifted)
-            part = Dense(part, owned=True) if is_new else part
+            part, is_new = self._call(rule, self.space.clean(g), saved, lifted)
+            if part is not None:
+                part = part if isinstance(part, Dense | Indexed) else Dense(part, owned=is_new)
+                part.negated = g.negated  # every rule is linear in g
         if last and g.owned and type(part) is Dense and not is_new:
             part.owned = _is_whole(part.values, g.values) and part.mask is g.mask
         self.pending.add(source, shape, dtype, part)
@@ -263,6 +268,18 @@ class _Walk:
         for source, shape, dtype, rule, saved in edges[::-1]:
             part = rule((self.space, g, len(edges) == 1), *map(load, saved))
             self.pending.add(source, shape, dtype, part)
+
+    def _step_element(self, edges: Sequence[Edge], g: Dense) -> bool:
+        """`_step_write` for one number in a vector, if the buffer is ready. Loops are full of it."""
+        if len(edges) != 2 or g.mask is None or not g.owned or g.negated or self.space.recorded:
+            return False
+        (base, _, _, _, (_, _, key)), (value, shape, dtype, _, _) = edges
+        if g.mask[key]:
+            self.pending.add(value, shape, dtype, g.values[key])
+            g.values[key], g.mask[key] = 0, False
+        if self.pending.totals.setdefault(base, g) is not g:
+            self.pending.add(base, g.values.shape, g.values.dtype, g)
+        return True
 
     def _step_joint(
         self, value_id: int, edges: Sequence[Edge], detail: Detail, g: Dense | None

@@ -31,6 +31,8 @@ Entry: TypeAlias = tuple[Any, Any, Any, Any, Any]
 """`(None, *call)`, or compactly `(plan, id of x, saved for x, id of y, saved for y)`."""
 
 NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
+ELEMENT: Mapping[str, Any] = MappingProxyType({"window": None})
+"""The attributes of a write to one element of a vector. Its key is with the edges."""
 
 
 def expand(entry: Entry) -> Call:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from operator import itemgetter
@@ -20,7 +21,7 @@ class Spec:
     __slots__ = ("dtype", "shape", "size", "type")
 
     def __init__(self, kind: type, shape: Shape, dtype: DType) -> None:
-        self.type, self.shape, self.dtype, self.size = kind, shape, dtype, int(np.prod(shape))
+        self.type, self.shape, self.dtype, self.size = kind, shape, dtype, math.prod(shape)
 
 
 _spec = lru_cache(maxsize=4096)(Spec)

@@ -16,7 +16,7 @@ import numpy as np
 
 from tape.backends import HOST_TYPES, LARGE, Kernel
 from tape.core import storage
-from tape.core.gradient_tape import LARGE_CALL, NO_ATTRS, SMALL_CALL
+from tape.core.gradient_tape import ELEMENT, LARGE_CALL, NO_ATTRS, SMALL_CALL
 from tape.core.op import Kind, Part
 from tape.core.operation import TapeOperation
 from tape.core.plans import Plan, Spec, array_spec, constants, tensor_spec
@@ -300,7 +300,8 @@ def assign(operation: TapeOperation) -> Callable[[Tensor, Any, Any], None]:
             edges.append((j, b.shape, b.dtype, rules[1].function, saved))
         x._id = k = next_id()
         usage[k] = 1
-        tape.producers[k] = None, op, edges, {"window": None, "key": key}, SMALL_CALL
+        attrs = ELEMENT if type(key) is int and a.ndim == 1 else {"window": None, "key": key}
+        tape.producers[k] = None, op, edges, attrs, SMALL_CALL
         return None
 
     return call

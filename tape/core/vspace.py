@@ -137,9 +137,9 @@ class VSpace:
                 return None
         return g
 
-    def bare(self, g: Any) -> Array | None:
-        """`g` as a raw array, if it is a small one that nothing else needs to be known of."""
-        if self.recorded or g.borrowed or g.negated or g.values.size >= LARGE:
+    def bare(self, g: Any, any_size: bool) -> Array | None:
+        """`g` as a raw array, if nothing else needs to be known of it."""
+        if self.recorded or g.borrowed or g.negated or not (any_size or g.values.size < LARGE):
             return None
         whole = g.mask is None or np.count_nonzero(g.mask) == g.mask.size
         return g.values if whole else None
