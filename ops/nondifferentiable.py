@@ -6,8 +6,12 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tape.backends import Array
 from tape.core import storage
+from tape.core.op import Kind
+from tape.core.operation import primitive
 from tape.core.tensor import Tensor, current
 from tape.ops.arrays import asarray, into
 from tape.ops.dispatch import NO_DERIVATIVE, Function, call_constant, holds_tensor, implements
@@ -25,7 +29,30 @@ def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         out, args = args[at], (*args[:at], None, *args[at + 1 :])
     else:
         out = kwargs.pop("out", None)
+    if function in _BY_AXIS and 0 < len(args) <= 2 and getattr(args[0], "ndim", 0):
+        return into(out, _by_axis(function, *args, **kwargs), "unsafe")
     return into(out, call_constant(function, *args, **kwargs), "unsafe")
+
+
+_BY_AXIS = {np.all: tuple, np.any: tuple, np.argmax: int, np.argmin: int, np.argsort: int}
+"""Functions that treat all other axes alike, and what they take for `axis`."""
+
+
+@primitive(Kind.CONSTANT)
+def opaque_by_axis(x: Array, *, axis: Any, function: Function) -> Array:
+    """As `opaque`, but vmap can shift the axis where it would otherwise loop."""
+    return function(x, axis=axis)
+
+
+def _by_axis(function: Function, x: Array, /, *given: Any, **options: Any) -> Any:
+    axis = given[0] if given else options.pop("axis", -1 if function is np.argsort else None)
+    if "where" in options or (axis is None and options.get("keepdims")):
+        return call_constant(function, x, axis, **options)
+    if _BY_AXIS[function] is tuple:
+        axis = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    else:
+        x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    return opaque_by_axis(x, axis=axis, function=functools.partial(function, **options))
 
 
 @functools.cache

@@ -33,6 +33,14 @@ def test_the_function_runs_once_even_for_no_examples():
     assert calls == [1, 1]
 
 
+def test_positions_are_found_without_a_loop():
+    def f(x):
+        return np.sort(x), x[np.argmax(x)], np.any(x > 0)
+
+    assert_close(vmap(f)(X), (np.sort(X), X.max(1), (X > 0).any(1)))
+    assert vmap(f)(X[:0])[0].shape == (0, 3)  # a loop would have no example to take shapes from
+
+
 def test_levels_nest():
     pairs = vmap(lambda a: vmap(lambda b: a @ b + b[0])(X[:2]))(X)
     assert_close(pairs, X @ X[:2].T + X[:2, 0])

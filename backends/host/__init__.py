@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tape.backends.host import elementwise, linalg, memory, reductions
+from tape.backends.host import elementwise, indexing, linalg, memory, reductions
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
 HOST_TYPES = frozenset({np.ndarray, *np.sctypeDict.values()})
@@ -27,6 +27,8 @@ class NumPyBackend:
     def kernel(self, name: str, reference: Kernel) -> Kernel:
         if name in _TUNED:
             return _TUNED[name]
+        if name in indexing.IMPROVERS:
+            return indexing.IMPROVERS[name](reference)
         if isinstance(reference, np.ufunc) and reference.nout == 1 and not reference.signature:
             return elementwise.pooled(reference)
         return reference

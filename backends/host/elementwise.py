@@ -115,12 +115,21 @@ def _by_short_buffers(ufunc: np.ufunc, *operands: Array, out: Array) -> None:
 
 
 _square, _power, _multiply = pooled(np.square), pooled(np.power), pooled(np.multiply)
+_reciprocal = pooled(np.reciprocal)
+_WHOLE_EXPONENTS = frozenset(range(-16, 17)) - {0, 1}
 
 
 def power(x: Array, y: Array) -> Array:
-    if type(y) in (int, float) and y == 2 and x.dtype.kind == "f":
-        return _square(x)
-    return _power(x, y)
+    """Small whole exponents by squaring, which is many times as fast as the C library's `pow`."""
+    whole = type(y) in (int, float) and y in _WHOLE_EXPONENTS
+    if not whole or x.dtype.char not in "fd" or (y != 2 and x.size < LARGE):
+        return _power(x, y)
+    result = base = x if y > 0 else _reciprocal(x)
+    for bit in f"{abs(int(y)):b}"[1:]:
+        result = _square(result) if result is base else np.square(result, out=result)
+        if bit == "1":
+            result *= base
+    return result
 
 
 def _with_row_for_scalar(ufunc: np.ufunc) -> Kernel:

@@ -270,7 +270,7 @@ class _Walk:
             self.pending.add(source, shape, dtype, part)
 
     def _step_element(self, edges: Sequence[Edge], g: Dense) -> bool:
-        """`_step_write` for one number in a vector, if the buffer is ready. Loops are full of it."""
+        """`_step_write` for one number in a vector, if the buffer is ready for it."""
         if len(edges) != 2 or g.mask is None or not g.owned or g.negated or self.space.recorded:
             return False
         (base, _, _, _, (_, _, key)), (value, shape, dtype, _, _) = edges

@@ -42,6 +42,8 @@ PROGRAMS = {
     "stacks": (lambda x, y: x @ y.mT, (2, 3, 40, 50), (2, 3, 30, 50)),
     "tall": (lambda x, y: np.sin(x @ y), (9000, 5), (5,)),
     "selections": (lambda x, y: np.where(x > 0, -x * y, y)[x < 1] - 1, (100, 100), (100,)),
+    "powers": (lambda x, y: x**3 + y**-2 - x**-1.0 * y**7 + x**12, (100, 100), (100, 100)),
+    "rows by index": (lambda x, y: x[np.arange(4000).reshape(2, -1) % 37 - 20] * y, (40, 3), (3,)),
     "stencil": (stencil, (100, 100), (100, 100)),
     "updates": (updates, (150, 120), (150, 120)),
 }
