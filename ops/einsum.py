@@ -86,6 +86,7 @@ def _plan(subscripts: str, shapes: tuple[Shape, ...], strategy: Any) -> _Plan:
             sizes[label] = n if known == 1 else known
     if len(terms) <= 2:
         return _Plan(terms, result, sizes, [tuple(range(len(terms)))])
+    strategy = list(strategy) if strategy[0] == "einsum_path" else strategy
     outlines = (np.broadcast_to(0.0, shape) for shape in shapes)
     path = np.einsum_path(f"{','.join(terms)}->{result}", *outlines, optimize=strategy)[0]
     return _Plan(terms, result, sizes, path[1:])

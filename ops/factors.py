@@ -49,10 +49,10 @@ def _reflectors(a: Array, q: Array) -> Array:
     difference = np.eye(m, k, dtype=q.dtype) - q
     y = unit_lower(call_constant(np.linalg.qr, a, "raw")[0].mT)
     upper = solve_triangular(y[..., :k, :], stop_gradient(difference)[..., :k, :], lower=True)
-    return packed_lu(difference, np.where(np.tri(m, k, -1, bool), y, _pad_rows(upper, m)))
+    return packed_lu(difference, np.where(np.tri(m, k, -1, bool), y, pad_rows(upper, m)))
 
 
-def _pad_rows(x: Array, m: int) -> Array:
+def pad_rows(x: Array, m: int) -> Array:
     *batch, k, n = x.shape
     return np.concatenate([x, np.zeros((*batch, m - k, n), x.dtype)], -2)
 
@@ -68,7 +68,7 @@ def qr_(a: Any, mode: str = "reduced") -> Any:
         return r
     if mode == "reduced" or (mode == "complete" and m == k):
         return _QRResult(q, r)
-    packed, r = _reflectors(x, q), _pad_rows(r, m)
+    packed, r = _reflectors(x, q), pad_rows(r, m)
     if mode == "raw":
         below = np.concatenate([packed, r[..., k:]], -1)
         return np.where(np.tri(*r.shape[-2:], -1, bool), below, r).mT, diagonal_of(packed).copy()

@@ -7,6 +7,7 @@ import numpy as np
 from tape.backends import Array
 from tape.core.op import Kind
 from tape.core.operation import primitive
+from tape.errors import TapeError
 from tape.ops.arrays import asarray, cast, in_order
 from tape.ops.creation import stop_gradient
 from tape.ops.dispatch import implements
@@ -71,6 +72,14 @@ def least_squares(a: Array, b: Array, rtol: Any) -> tuple[Array, Array, Array, A
     return x, np.sum(np.real(error * conj(error)), -2), np.sum(kept, -1), s
 
 
+def has_rank(rank: Array, n: int) -> bool:
+    """It decides whether there are residuals, so where it cannot be read they are given."""
+    try:
+        return bool(np.all(rank == n))
+    except TapeError:  # under vmap, whose results must have one shape
+        return True
+
+
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, ...]:
     a, b = inexact(asarray(a)), inexact(asarray(b))
@@ -84,7 +93,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, ...]:
     real = np.finfo(dtype).dtype
     return (
         cast(x[:, 0] if b.ndim == 1 else x, dtype),
-        cast(errors if m > n and rank == n else errors[:0], real),
+        cast(errors if m > n and has_rank(rank, n) else errors[:0], real),
         cast(rank, np.int32),
         cast(s, real),
     )

@@ -81,6 +81,25 @@ def hermitian_from(x: Array, lower: bool) -> Array:
     return np.where(below & below.T, x.real, whole)
 
 
+def for_each_matrix(function: Callable[..., Any], *stacks: Array) -> Any:
+    """A kernel for single matrices, run over stacks that broadcast. It may return a tuple."""
+    batch = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
+    if not batch:
+        return function(*stacks)
+    if 0 in batch:  # a run on regular matrices shows the shapes and dtypes
+        calls = [[np.eye(*x.shape[-2:], dtype=x.dtype) + 1 for x in stacks]]
+    else:
+        spread = [np.broadcast_to(x, batch + x.shape[-2:]) for x in stacks]
+        calls = [[x[index] for x in spread] for index in np.ndindex(batch)]
+    results = [function(*call) for call in calls]
+
+    def join(items: Any) -> Array:
+        return np.stack(items)[: math.prod(batch)].reshape(batch + items[0].shape)
+
+    several = isinstance(results[0], tuple)
+    return tuple(map(join, zip(*results, strict=True))) if several else join(results)
+
+
 def by_columns(solver: Callable[[Array], Array], b: Array) -> Array:
     """What a solver for stacks of matrices makes of `b`, which may also be one vector."""
     return solver(b[:, None])[..., 0] if b.ndim == 1 else solver(b)

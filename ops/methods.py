@@ -18,6 +18,7 @@ from tape.ops import arrays, dispatch, indexing, ufuncs
 from tape.ops.dispatch import FUNCTIONS, Function
 from tape.ops.products import matmul_
 from tape.ops.shape import reshape_, transpose_
+from tape.ops.sparse_operands import operate
 
 _OPERANDS = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
@@ -35,7 +36,7 @@ def _binary(name: str, ufunc: np.ufunc) -> Function:
     def general(x: Any, y: Any) -> Any:
         if x is y and ufunc is np.multiply and x.dtype.kind == "f":
             return ops.square(x)  # its gradient takes one pass, not three
-        return operation(x, y) if _is_operand(x) and _is_operand(y) else NotImplemented
+        return operation(x, y) if _is_operand(x) and _is_operand(y) else operate(name, x, y)
 
     # On scalars Python's operators are ten times as fast as ufuncs.
     return shortcuts.binary(operation, getattr(operator, f"__{name}__"), general)
@@ -73,7 +74,12 @@ for _name, _ufunc in {
 }.items():
     _install_arithmetic(_name, _binary(_name, _ufunc))
 
-_install_arithmetic("matmul", lambda x, y: matmul_(x, y) if _is_operand(y) else NotImplemented)
+
+def _matmul(x: Any, y: Any) -> Any:
+    return matmul_(x, y) if _is_operand(y) and _is_operand(x) else operate("matmul", x, y)
+
+
+_install_arithmetic("matmul", _matmul)
 
 for _name, _ufunc in {
     "eq": np.equal,

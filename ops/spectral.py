@@ -35,7 +35,8 @@ _EigResult: Any = type(np.linalg.eig(np.empty((0, 0))))
 _EighResult: Any = type(np.linalg.eigh(np.empty((0, 0))))
 _SVDResult: Any = type(np.linalg.svd(np.empty((0, 0))))
 
-Routine = Callable[[Array, bool], Any]
+Routine = Callable[..., Any]
+"""What computes values and vectors. NumPy's and SciPy's may differ in the vectors' signs."""
 
 
 def numpy_eigh(a: Array, lower: bool) -> Any:
@@ -50,9 +51,9 @@ def eigh(a: Array, *, lower: bool, vectors: bool, routine: Routine) -> tuple[Arr
 
 
 @primitive(Kind.GENERAL, stacked=True)
-def eig(a: Array, *, vectors: bool) -> tuple[Array, ...]:
+def eig(a: Array, *, vectors: bool, routine: Routine) -> tuple[Array, ...]:
     """Values, vectors and core."""
-    w, v = np.linalg.eig(a)
+    w, v = routine(a)
     return w, v, diagonal_matrix(w)
 
 
@@ -118,12 +119,12 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Array:
 
 @implements(np.linalg.eig)
 def eig_(a: Any) -> Any:
-    return _EigResult(*eig(asarray(a), vectors=True)[:2])
+    return _EigResult(*eig(asarray(a), vectors=True, routine=np.linalg.eig)[:2])
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Array:
-    return eig(asarray(a), vectors=False)[0]
+    return eig(asarray(a), vectors=False, routine=np.linalg.eig)[0]
 
 
 @implements(np.linalg.svdvals)

@@ -1,37 +1,23 @@
-"""`scipy.linalg`, differentiable."""
+"""`scipy.linalg`, differentiable. `solve_triangular` works even where SciPy is not installed."""
 
-from typing import Any
+import importlib as _importlib
+from typing import Any as _Any
 
-import numpy as np
-
-from tape.ops import linalg
-from tape.ops.arrays import asarray, cast
-from tape.ops.dispatch import call_constant
+from tape._extras import require as _require
+from tape._mirror import mirror as _mirror
+from tape.scipy._triangular import solve_triangular as solve_triangular
 
 
-def solve_triangular(
-    a: Any,
-    b: Any,
-    trans: int | str = 0,
-    lower: bool = False,
-    unit_diagonal: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-) -> Any:
-    """As `scipy.linalg.solve_triangular`."""
-    a, b = asarray(a), asarray(b)
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise ValueError("expected square matrix")
-    if b.shape[-2:][0] != a.shape[-1]:
-        raise ValueError(f"shapes of a {a.shape} and b {b.shape} are incompatible")
-    if check_finite:
-        call_constant(lambda *xs: [np.asarray_chkfinite(x).ndim for x in xs], a, b)
-    dtype = np.result_type(a, b, np.float32)
-    a, b = cast(a, dtype), cast(b, dtype)
-    if unit_diagonal:
-        a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
-    if trans not in (0, "N"):
-        a, lower = linalg.adjoint(a) if trans in (2, "C") else a.mT, not lower
-    if b.ndim == 1:
-        return linalg.solve_triangular(a, b[:, None], lower=bool(lower))[..., 0]
-    return linalg.solve_triangular(a, b, lower=bool(lower))
+def __getattr__(name: str) -> _Any:
+    """Loads SciPy and our functions for it, and then gives way to the mirror."""
+    if name.startswith("__") and name != "__all__":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    theirs = _require("scipy.linalg", "scipy")
+    for topic in ("solvers", "decompositions", "matrices"):
+        _importlib.import_module(f"tape.scipy._{topic}")
+    lookup = globals()["__getattr__"] = _mirror(theirs, globals())
+    return globals()[name] if name in globals() else lookup(name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*dir(_require("scipy.linalg", "scipy")), *globals()})

@@ -29,7 +29,7 @@ def with_keywords(pick):
         args(Input((3, 2, 3)), [1, ..., 1], [..., 1]),
         args(a, [0, 27], b, [27, 1]),
         args("ij,jk,kl", a, b, c, optimize=pick.choice(True, "optimal", ("greedy", 1))),
-        args("ij,jk,ki", a, b, c, optimize=["einsum_path", (1, 2), (0, 1)]),
+        args("ij,jk,ki->i", a, b, c, optimize=["einsum_path", (1, 2), (0, 1)]),
         args("ij,jk->ki", a, b, order="F"),
     )
 

@@ -1,0 +1,143 @@
+"""The convolutions and linear filters of `scipy.signal`."""
+
+from typing import Any
+
+import numpy as np
+import scipy.signal
+from numpy.lib.array_utils import normalize_axis_tuple
+
+import tape.gradients.filters  # noqa: F401 (registers its rules)
+from tape.backends import Array, Shape
+from tape.ops import filters
+from tape.ops.arrays import asarray, cast
+from tape.ops.dispatch import implements
+from tape.ops.elementwise import conj
+from tape.ops.linalg import inexact
+
+_PAD_MODES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
+
+
+def _operands(in1: Any, in2: Any, mode: str) -> tuple[Array, Array]:
+    x, y = asarray(in1), asarray(in2)
+    if x.ndim != y.ndim:
+        raise ValueError("in1 and in2 should have the same dimensionality")
+    if mode not in ("full", "same", "valid"):
+        raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
+    return x, y
+
+
+def _convolve(x: Array, y: Array, mode: str, method: str, axes: Shape) -> Array:
+    if mode == "valid" and any(x.shape[i] < y.shape[i] for i in axes):
+        if any(x.shape[i] > y.shape[i] for i in axes):
+            raise ValueError(
+                "For 'valid' mode, one must be at least as large as the other in every dimension"
+            )
+        x, y = y, x
+    extent = "valid" if mode == "valid" else "full"
+    result = filters.convolve_axes(x, y, axes=axes, mode=extent, method=method) if axes else x * y
+    if mode != "same":
+        return result
+    starts = [(whole - n) // 2 for whole, n in zip(result.shape, x.shape, strict=True)]
+    return result[tuple(slice(i, i + n) for i, n in zip(starts, x.shape, strict=True))]
+
+
+@implements(scipy.signal.convolve)
+def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
+    x, y = _operands(in1, in2, mode)
+    return cast(_convolve(x, y, mode, method, tuple(range(x.ndim))), np.result_type(x, y))
+
+
+@implements(scipy.signal.correlate)
+def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Array:
+    return convolve(in1, np.flip(conj(asarray(in2))), mode, method)
+
+
+@implements(scipy.signal.fftconvolve, scipy.signal.oaconvolve)
+def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Array:
+    x, y = _operands(in1, in2, mode)
+    if not x.size or not y.size:
+        return np.zeros(0)
+    chosen = range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
+    return _convolve(x, y, mode, "fft", tuple(i for i in chosen if x.shape[i] > 1 < y.shape[i]))
+
+
+def _slide(x: Array, y: Array, mode: str, boundary: str, fillvalue: Any, late: bool) -> Array:
+    """A convolution in the plane. If `late`, an even kernel's centre is the later of the two."""
+    if x.ndim != 2:
+        raise ValueError("inputs must both be 2-D arrays")
+    if boundary not in ("fill", "pad", *_PAD_MODES):
+        raise ValueError("Acceptable boundary flags are 'fill', 'wrap' and 'symm'.")
+    x, y = (cast(z, np.result_type(x, y)) for z in (x, y))
+    if mode != "valid":
+        margins = [(n - 1, n - 1) for n in y.shape]
+        if mode == "same":
+            margins = [(n // 2, (n - 1) // 2)[:: -1 if late else 1] for n in y.shape]
+        if boundary in _PAD_MODES:
+            x = np.pad(x, margins, _PAD_MODES[boundary])  # type: ignore[call-overload]
+        else:
+            inside = np.pad(np.ones(x.shape, bool), margins)
+            x = np.where(inside, np.pad(x, margins), cast(asarray(fillvalue), x.dtype))
+    return _convolve(x, y, "valid", "direct", (0, 1))
+
+
+@implements(scipy.signal.convolve2d)
+def convolve2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Array:
+    return _slide(*_operands(in1, in2, mode), mode, boundary, fillvalue, late=False)
+
+
+@implements(scipy.signal.correlate2d)
+def correlate2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Array:
+    x, y = _operands(in1, in2, mode)
+    result = _slide(x, np.flip(conj(y)), mode, boundary, fillvalue, late=True)
+    return conj(result) if mode == "valid" and x.size < y.size else result  # SciPy exchanges them
+
+
+def _window(x: Array, start: int, count: int) -> Array:
+    """`count` elements of the last axis, from `start` on, with zeros past its end."""
+    part = x[..., start : start + count]
+    return filters.pad_last(part, 0, count - part.shape[-1])
+
+
+def _overhang(taps: Array, x: Array, count: int) -> Array:
+    """The first `count` elements of the convolution of `taps` and `x` that lie past `x`'s end."""
+    tail = x[..., max(x.shape[-1] - count, 0) :]
+    whole = filters.lfilter(taps, np.ones(1, taps.dtype), filters.pad_last(tail, 0, count))
+    return whole[..., tail.shape[-1] :]
+
+
+@implements(scipy.signal.lfilter)
+def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    arrays = [asarray(value) for value in ((b, a, x) if zi is None else (b, a, x, zi))]
+    dtype = np.result_type(*arrays)
+    b, a, x, *state = (inexact(cast(array, dtype)) for array in arrays)
+    b, a, x = np.atleast_1d(b), np.atleast_1d(a), np.moveaxis(x, axis, -1)
+    y = filters.lfilter(b, a, x)
+    if zi is None:
+        return np.moveaxis(y, -1, axis)
+    order, n, initial = max(len(a), len(b)) - 1, x.shape[-1], state[0]
+    if initial.ndim != x.ndim or initial.shape[axis] != order:
+        raise ValueError(
+            f"zi needs {x.ndim} axes and {order} delays, but has shape {initial.shape}"
+        )
+    initial = np.broadcast_to(np.moveaxis(initial, axis, -1), (*x.shape[:-1], order))
+    # The state is what earlier samples have yet to add to the right side of `a * y = b * x`.
+    y = y + filters.lfilter(a[:1], a, _window(initial, 0, n))
+    final = _window(initial, n, order) + (_overhang(b, x, order) - _overhang(a, y, order)) / a[0]
+    return np.moveaxis(y, -1, axis), np.moveaxis(final, -1, axis)
+
+
+@implements(scipy.signal.sosfilt)
+def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    sections, finals = np.atleast_2d(asarray(sos)), []
+    if sections.ndim != 2 or sections.shape[1] != 6:
+        raise ValueError("sos array must be shape (n_sections, 6)")
+    for i, section in enumerate(sections):
+        x = lfilter(section[:3], section[3:], x, axis, None if zi is None else asarray(zi)[i])
+        if zi is not None:
+            x, final = x
+            finals.append(final)
+    return x if zi is None else (x, np.stack(finals))
