@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tape.backends import Array
-from tape.gradients.registry import joint_rule, rule
+from tape.gradients.registry import joint_rule, jvp_rule, rule
 from tape.ops import determinants as ops
 from tape.ops.linalg import inv
 
@@ -34,6 +34,17 @@ def slogdet(g: tuple[Array, Array], a: Array, out: tuple[Array, Array]) -> tuple
         weight = turn if weight is None else weight + turn
     if weight is None:
         return (None,)
-    weight, singular = weight[..., None, None], (sign == 0)[..., None, None]
+    return (_log_gradient(a, sign, weight[..., None, None]),)
+
+
+@jvp_rule(ops.slogdet)
+def slogdet_jvp(tangents: Sequence[Array], a: Array, out: Sequence[Array]) -> tuple[Array, Array]:
+    rate = np.sum(_log_gradient(a, out[0], tangents[0]), (-2, -1))
+    return out[0] * (rate - rate.real), rate.real
+
+
+def _log_gradient(a: Array, sign: Array, weight: Array) -> Array:
+    """`weight * inv(a).T`. A singular matrix gives NaN, but for zero weights: it may be masked."""
+    singular = (sign == 0)[..., None, None]
     inverse = inv(np.where(singular, np.eye(a.shape[-1], dtype=a.dtype), a))
-    return (np.where(singular & (weight != 0), np.nan, weight) * inverse.mT,)
+    return np.where(singular & (weight != 0), np.nan, weight) * inverse.mT

@@ -5,7 +5,7 @@ import numpy as np
 from tape.backends import Array
 from tape.core.operation import TapeOperation
 from tape.errors import NoGradientError
-from tape.gradients.registry import joint_rule, rule
+from tape.gradients.registry import joint_rule, jvp_rule, rule
 from tape.ops import matrix_functions as ops
 from tape.ops.creation import stop_gradient
 from tape.ops.dispatch import call_constant
@@ -28,16 +28,6 @@ def _frechet(function: TapeOperation, a: Array, direction: Array) -> Array:
     return function(np.concatenate(rows, -2))[..., :n, n:] * scale
 
 
-@rule(ops.expm)
-def expm(g: Array, a: Array) -> Array:
-    return _frechet(ops.expm, a.mT, g)
-
-
-@rule(ops.logm)
-def logm(g: Array, a: Array) -> Array:
-    return _frechet(ops.logm, a.mT, g)
-
-
 def _check_regular(root: Array, g: Array, result: Array) -> Array:
     size = np.max(abs(result), (-2, -1), keepdims=True, initial=0) * _largest(root)
     if (size * np.finfo(root.dtype).eps ** 0.75 > _largest(g)).any():
@@ -47,10 +37,18 @@ def _check_regular(root: Array, g: Array, result: Array) -> Array:
     return np.True_
 
 
-@rule(ops.sqrtm)
-def sqrtm(g: Array, out: Array) -> Array:
-    result = ops.solve_sylvester(out.mT, out.mT, g)
-    return keep(result, call_constant(_check_regular, out, g, result))
+def _root_derivative(root: Array, direction: Array) -> Array:
+    result = ops.solve_sylvester(root, root, direction)
+    return keep(result, call_constant(_check_regular, root, direction, result))
+
+
+# The transpose of a matrix function's derivative is its derivative at the transposed matrix.
+rule(ops.expm)(lambda g, a: _frechet(ops.expm, a.mT, g))
+rule(ops.logm)(lambda g, a: _frechet(ops.logm, a.mT, g))
+rule(ops.sqrtm)(lambda g, out: _root_derivative(out.mT, g))
+jvp_rule(ops.expm)(lambda tangents, a: _frechet(ops.expm, a, tangents[0]))
+jvp_rule(ops.logm)(lambda tangents, a: _frechet(ops.logm, a, tangents[0]))
+jvp_rule(ops.sqrtm)(lambda tangents, out: _root_derivative(out, tangents[0]))
 
 
 @joint_rule(ops.solve_sylvester)

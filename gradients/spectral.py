@@ -10,6 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tape.backends import Array
+from tape.core.recording import is_tracked
+from tape.core.tensor import Tensor
 from tape.errors import NoGradientError
 from tape.gradients import ties
 from tape.gradients.registry import joint_rule, jvp_rule, rule
@@ -175,12 +177,18 @@ def _over_values(x: Array, core: Array, zero: Array) -> Array:
     return x @ ops.solve_cores(core, core, twice, ~(zero[..., None, :] | zero[..., :, None]))
 
 
+def _between_nulls(x: Array, u: Array, v: Array, null: Array) -> Array:
+    """The part of `x` that takes the right null space to the left one."""
+    ranged, nulls = keep(u, ~null[..., None, :]), keep(v, null[..., None, :])
+    x = x @ (nulls @ adjoint(nulls))
+    return x - ranged @ (adjoint(ranged) @ x)
+
+
 @joint_rule(ops.svd)
 def svd(g: Arrays, used: Arrays, out: Arrays) -> tuple[Array]:
-    u, s, v, core = conj(out[0]), out[1], out[2].mT, conj(out[3])
-    gu, gs, gv = g[0], g[1], None if g[2] is None else adjoint(g[2])
-    used_s = ties.values_used(gs, used[1])
-    used_u = ties.columns_used(gu, used[0])
+    u, s, v, core, residual = conj(out[0]), out[1], out[2].mT, conj(out[3]), conj(out[4])
+    gu, gs, gv, g_residual = g[0], g[1], None if g[2] is None else adjoint(g[2]), g[4]
+    used_s, used_u = ties.values_used(gs, used[1]), ties.columns_used(gu, used[0])
     used_v = ties.columns_used(gv, None if used[2] is None else used[2].mT)
     if wide := u.shape[-2] < v.shape[-2]:
         u, v, gu, gv = v, u, gv, gu
@@ -188,27 +196,45 @@ def svd(g: Arrays, used: Arrays, out: Arrays) -> tuple[Array]:
     if gs is not None:  # without its vectors a zero is a kink like that of abs, and gives 0 too
         gs = ops.fence(gs, zero & used_s, in_reverse=False)
         gs = gs - stop_gradient(keep(gs, zero & ~(used_u & used_v)))
-    g_core = None if g[3] is None else _hermitian_part(g[3])
-    inner = _within_ties("svd", s, gs, used[1], g_core)
-    if gu is None and gv is None:
-        left = u @ inner
-    else:
+    g_core = None if g[3] is None else keep(_hermitian_part(g[3]), ~null[..., None])
+    total = u @ _within_ties("svd", s, gs, used[1], g_core)
+    if gu is not None or gv is not None:
         gu, gv = (np.zeros_like(x) if gx is None else gx for x, gx in ((u, gu), (v, gv)))
-        core = ops.fence(core, null[..., None], in_reverse=True)
-        floor = call_constant(ties.noise, gu, gv)
-        if v.dtype.kind == "c":
-            gv = gv - 1j * _over_anchors((_inner(u, gu) + _inner(v, gv)).imag, v, 0)
-        of_u, of_v = adjoint(u) @ gu, adjoint(v) @ gv
-        overlap, twist, leak = of_u + of_v, _skew_part(of_u - of_v), gu - u @ of_u
-        spin, usage = _skew_part(overlap), (used_s & ~zero, used_u | used_v)
-        apart = call_constant(ties.check_vectors, "svd", s, overlap, spin, floor, *usage)
-        why = "the loss depends on how its vectors are chosen"
-        bound = np.where((used_s & used_u & used_v & null)[..., None, :], -1, floor)
-        solvable = call_constant(_check_null, s, null, bound, twist, leak, why)
-        left = u @ (inner + _over_gaps(spin, core, apart) + _over_sums(twist, core, solvable))
-        if u.shape[-2] > u.shape[-1]:
-            left = left + _over_values(leak, core, zero)
-    return (v @ adjoint(left) if wide else left @ adjoint(v),)
+        usage = used_s & ~zero, used_u | used_v, used_s & used_u & used_v & null
+        turned = _from_vectors(gu, gv, u, s, v, core, usage)
+        total = total + turned
+        if isinstance(residual, Tensor) and is_tracked(residual):
+            # The residual turns with the vectors. That adds zero here, but not to a derivative.
+            ga, kept = turned @ adjoint(v), ~null[..., None, :]
+            gu, gv = residual @ (adjoint(ga) @ u), adjoint(residual) @ (ga @ v)
+            unused = (np.False_,) * 3
+            total = total + _from_vectors(keep(gu, kept), keep(gv, kept), u, s, v, core, unused)
+    total = total @ adjoint(v)
+    if g_residual is not None:  # the term above is only linear, so a third derivative must raise
+        one = 1 + ops.fence(residual, null[..., None], in_reverse=True)
+        total = total + _between_nulls(g_residual * one, u, v, null)
+    return (adjoint(total) if wide else total,)
+
+
+def _from_vectors(
+    gu: Array, gv: Array, u: Array, s: Array, v: Array, core: Array, usage: Arrays
+) -> Array:
+    """The gradient of the matrix, times `v`, that comes from those of its vectors."""
+    zero, null = call_constant(_vanishing, s, u)
+    floor = call_constant(ties.noise, gu, gv)
+    if v.dtype.kind == "c":
+        gv = gv - 1j * _over_anchors((_inner(u, gu) + _inner(v, gv)).imag, v, 0)
+    of_u, of_v = adjoint(u) @ gu, adjoint(v) @ gv
+    overlap, twist, leak = of_u + of_v, _skew_part(of_u - of_v), gu - u @ of_u
+    spin, (used_values, used_vectors, rebuilt) = _skew_part(overlap), usage
+    apart = call_constant(
+        ties.check_vectors, "svd", s, overlap, spin, floor, used_values, used_vectors
+    )
+    bound = np.where(np.broadcast_to(rebuilt, s.shape)[..., None, :], -1, floor)
+    why = "the loss depends on how its vectors are chosen"
+    solvable = call_constant(_check_null, s, null, bound, twist, leak, why)
+    total = u @ (_over_gaps(spin, core, apart) + _over_sums(twist, core, solvable))
+    return total + _over_values(leak, core, zero) if u.shape[-2] > u.shape[-1] else total
 
 
 @jvp_rule(ops.svd)
@@ -217,6 +243,7 @@ def svd_jvp(tangents: Arrays, out: Arrays, vectors: bool) -> Arrays:
     if wide := u.shape[-2] < v.shape[-2]:
         u, v, da = v, u, adjoint(da)
     zero, null = call_constant(_vanishing, s, u)
+    core = ops.fence(core, null[..., None], in_reverse=True) if vectors else core
     moved = da @ v
     change = adjoint(u) @ moved
     stretch, leak = _hermitian_part(change), moved - u @ change
@@ -231,10 +258,11 @@ def svd_jvp(tangents: Arrays, out: Arrays, vectors: bool) -> Arrays:
     if v.dtype.kind == "c":
         rate = _phase_rate(dv, v, 0)
         du, dv = du + u * rate, dv + v * rate
+    d_core, d_residual = keep(stretch, ~apart & ~null[..., None]), _between_nulls(da, u, v, null)
     if wide:
         du, dv = dv, du
     ds = keep(diagonal_of(change).real, ~zero | vectors)
-    return du, ds, adjoint(dv), keep(stretch, ~apart), np.zeros_like(out[4])
+    return du, ds, adjoint(dv), d_core, d_residual, None
 
 
 def _check_spin(overlap: Array, g: Array) -> Array:
@@ -272,9 +300,9 @@ def solve_cores(
 def _check_fence(hazard: Array) -> Array:
     if hazard.any():
         raise NoGradientError(
-            "A second derivative was asked of eigenvalues or singular values that are repeated or "
-            "zero, where it cannot be had from the first. Write the loss with trace, det, norm or "
-            "a matrix function, or perturb the matrix."
+            "A higher derivative was asked of eigenvalues or singular values that are repeated or "
+            "zero, where it cannot be had from those below. Write the loss with trace, det, norm "
+            "or a matrix function, or perturb the matrix."
         )
     return np.True_
 

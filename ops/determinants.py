@@ -60,7 +60,8 @@ def _cofactors_by_svd(a: Array, *directions: Array) -> Array:
         factors = [x for i, e in enumerate(turned, 1) for x in (e, [..., i, columns[i]])]
         target = total if columns[0] else np.einsum("...ii->...i", total)
         labels = [..., 0, columns[0]] if columns[0] else [..., 0]
-        target += (-1) ** swaps * np.einsum(weights, [..., *rows], *factors, labels)
+        operands: list[Any] = [weights, [..., *rows], *factors, labels]
+        target += (-1) ** swaps * np.einsum(*operands)
     phase = np.linalg.det(u @ vh)[..., None, None]
     return np.where(finite, phase * (u.conj() @ total @ vh.conj()), np.nan)
 

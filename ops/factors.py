@@ -71,7 +71,7 @@ def qr_(a: Any, mode: str = "reduced") -> Any:
     packed, r = _reflectors(x, q), pad_rows(r, m)
     if mode == "raw":
         below = np.concatenate([packed, r[..., k:]], -1)
-        return np.where(np.tri(*r.shape[-2:], -1, bool), below, r).mT, diagonal_of(packed).copy()
+        return np.where(np.tri(m, x.shape[-1], -1, bool), below, r).mT, diagonal_of(packed).copy()
     y = unit_lower(packed)
     weights = solve_triangular(adjoint(y[..., :k, :]), adjoint(y[..., k:, :]), lower=False)
     rest = np.eye(m, m - k, -k, q.dtype) - y @ (np.triu(packed[..., :k, :]) @ weights)

@@ -29,4 +29,5 @@ def lfilter(b: Array, a: Array, x: Array) -> Array:
 
 def pad_last(x: Array, before: int, after: int) -> Array:
     """`x` between runs of zeros along its last axis."""
-    return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
+    start, end = (np.zeros((*x.shape[:-1], n), x.dtype) for n in (before, after))
+    return np.concatenate([start, x, end], -1)

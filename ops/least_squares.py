@@ -32,7 +32,7 @@ def truncated_inverse(a: Array, rtol: Any, atol: Any = 0) -> tuple[Array, Array,
     if a.shape[-2] < a.shape[-1]:
         inverse, s, kept = truncated_inverse(a.mT, rtol, atol)
         return in_order(inverse.mT, "C"), s, kept
-    u, s, vh, _, _ = svd(a, full=False, vectors=False)
+    u, s, vh, *_ = svd(a, full=False, vectors=False)
     left, values, right = stop_gradient((u, s, vh))
     kept = values > atol + asarray(rtol)[..., None] * np.max(values, -1, keepdims=True, initial=0)
     value = adjoint(right) @ (adjoint(left) / np.where(kept, values, np.inf)[..., None])

@@ -59,13 +59,18 @@ def eig(a: Array, *, vectors: bool, routine: Routine) -> tuple[Array, ...]:
 
 @primitive(Kind.GENERAL, stacked=True)
 def svd(a: Array, *, full: bool, vectors: bool) -> tuple[Array, ...]:
-    """The thin `u`, `s` and `vh`, the core, and as constants the columns that `full` adds."""
+    """The thin `u`, `s` and `vh`, the core, the residual, and the columns that `full` adds.
+
+    The residual is zero. It takes up whatever change lies between the two null spaces, and is
+    transposed and conjugated if `a` is wide. The added columns are constants: see `complement`.
+    """
     u, s, vh = np.linalg.svd(a, full)
     k = s.shape[-1]
     rest = u[..., k:] if a.shape[-2] > k else adjoint(vh[..., k:, :])
     if full:
         u, vh = u[..., :k].copy(), vh[..., :k, :].copy()
-    return u, s, vh, diagonal_matrix(s.astype(u.dtype)), rest.copy()
+    residual = np.zeros((*a.shape[:-2], max(a.shape[-2:]), k), u.dtype)
+    return u, s, vh, diagonal_matrix(s.astype(u.dtype)), residual, rest.copy()
 
 
 @primitive(Kind.GENERAL, stacked=True)
@@ -143,7 +148,7 @@ def svd_(
         return _hermitian_svd(x)
     m, n = x.shape[-2:]
     full = bool(full_matrices) and m != n
-    u, s, vh, _, rest = svd(x, full=full, vectors=True)
+    u, s, vh, *_, rest = svd(x, full=full, vectors=True)
     if full and m > n:
         u = np.concatenate([u, complement(u, rest)], -1)
     elif full:

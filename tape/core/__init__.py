@@ -14,5 +14,6 @@ saved, journal  values kept for backward
 forward         tangents, carried beside values
 tangents        an op's tangent, from its kind
 batched         a batch that passes for one value
+callers         how a Tensor gets SciPy's sparse operators to give way
 shortcuts       `operation` and `gradient_tape` in one step, for the commonest calls
 """

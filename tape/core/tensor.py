@@ -10,6 +10,7 @@ import numpy as np
 
 from tape.backends import Array, DType, Shape, backend_of
 from tape.core import recording
+from tape.core.callers import asked_by_sparse_operator
 from tape.core.recording import next_id as next_id
 from tape.errors import GradientLostError, TapeError, describe
 
@@ -68,7 +69,9 @@ class Tensor:
     def __class__(self) -> type:
         """`isinstance` asks this too, and so finds that a scalar is one of the `numbers`."""
         data = self._data
-        return _NUMBERS.get(data.dtype.kind, Tensor) if isinstance(data, np.generic) else type(self)
+        if isinstance(data, np.generic) and not asked_by_sparse_operator():
+            return _NUMBERS.get(data.dtype.kind, Tensor)
+        return type(self)
 
     def __len__(self) -> int:
         return len(self._data)
@@ -115,6 +118,8 @@ class Tensor:
         return complex(leave(self, *_AS_NUMBER))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if asked_by_sparse_operator():
+            return np.empty((), object)
         value = leave(
             self,
             "converted to a plain NumPy array or stored into one",

@@ -127,7 +127,8 @@ def svd(
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
-    result = spectral.svd_(*operands(a, check_finite=check_finite), full_matrices, compute_uv)
+    (a,) = operands(a, check_finite=check_finite)
+    result = spectral.svd_(a, full_matrices, compute_uv)
     return tuple(result) if compute_uv else result
 
 
@@ -149,10 +150,11 @@ def qr(
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> tuple[Any, ...]:
-    (a,), pivots = operands(a, check_finite=check_finite), ()
+    (a,) = operands(a, check_finite=check_finite)
+    pivots = []
     if pivoting:
         order = call_constant(linalg.for_each_matrix, _column_order, a)
-        a, pivots = np.take_along_axis(a, order[..., None, :], -1), (order,)
+        a, pivots = np.take_along_axis(a, order[..., None, :], -1), [order]
     if mode == "r":
         return pad_rows(np.linalg.qr(a, "r"), a.shape[-2]), *pivots
     if mode == "raw":

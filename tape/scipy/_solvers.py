@@ -133,7 +133,7 @@ def _take_rows(x: Array, order: Array) -> Array:
     if order.ndim == 1:
         return read(x, (..., order, slice(None)))
     batch = np.broadcast_shapes(x.shape[:-2], order.shape[:-1])
-    stacks = (index[..., None] for index in np.indices(batch, sparse=True))
+    stacks = np.indices((*batch, 1), sparse=True)[:-1]
     return read(np.broadcast_to(x, batch + x.shape[-2:]), (*stacks, order))
 
 

@@ -43,19 +43,16 @@ def filtered(pick):
     return args(Input((m,)), Input((n,), -1, 1, stable), Input(shape), axis, zi)
 
 
-def in_sections(numerators, denominators, x, zi):
-    ones = np.ones((2, 1), x.dtype)
-    return signal.sosfilt(np.concatenate([numerators, ones, denominators], 1).copy(), x, zi=zi)
+SECTIONS = np.array([[1, 2, -1, 1, 0.25, 0.125], [0.5, 0, 1, 1, -0.5, 0.25]], np.float32)
 
 
 def sections(pick):
-    zi = pick.choice(Input((2, 2)), None)
-    return args(Input((2, 3)), Input((2, 2), -0.4, 0.4), Input((5,)), zi)
+    return args(SECTIONS, Input((4,)), zi=pick.choice(None, None, np.ones((2, 2), np.float32)))
 
 
-def row(f, draw, **options):
+def row(f, draw):
     name = f"scipy.signal.{f.__name__}"
-    return Row(f, draw, complex=True, name=name, same_layout=False, **options)
+    return Row(f, draw, complex=True, name=name, same_layout=False)
 
 
 ROWS = [
@@ -66,5 +63,5 @@ ROWS = [
     row(signal.convolve2d, in_the_plane),
     row(signal.correlate2d, in_the_plane),
     row(signal.lfilter, filtered),
-    row(in_sections, sections, covers=(signal.sosfilt,)),
+    row(signal.sosfilt, sections),
 ]

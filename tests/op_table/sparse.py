@@ -26,72 +26,56 @@ def with_boundary_row(a):
     return a
 
 
-OF_TRACKED = {
-    "products": lambda a, b, x: (a @ x, x.T @ a, a.dot(x), a @ a.T, a @ b, b @ a),
-    "sums": lambda a, b, x: (a + b, b - a, a.T - a, sum([a, a]), a + x.T[0], a.sum(), a.sum(0)),
-    "scaling": lambda a, b, x: (a * x.sum(), 2 * a, -a.conj(), a.multiply(b), a * b, b * a),
-    "places": lambda a, b, x: (a.tocsr()[FREE][:, FREE], a.tocsc()[1:, :2], a.diagonal(-1)),
-    "writes": lambda a, b, x: (with_boundary_row(a), a.tocsr()[0, 2]),
-    "blocks": lambda a, b, x: (sparse.bmat([[a, None], [b, a]]), sparse.kron(b, a), sparse.tril(a)),
+# `a` is built from values, `b` is a plain SciPy matrix of the same class, and `x` is dense.
+USES = {
+    "a @ x": lambda a, b, x: a @ x,
+    "x @ a": lambda a, b, x: x[:, 0] @ a,
+    "b @ x": lambda a, b, x: b @ x[:, 0],
+    "x @ b": lambda a, b, x: x @ b,
+    "dot": lambda a, b, x: a.tocsr().dot(b.tocsr().dot(x)),
+    "a @ a.T": lambda a, b, x: a @ a.T,
+    "b @ a": lambda a, b, x: b @ a,
+    "sums": lambda a, b, x: sum([a, b - a.T]),
+    "dense sums": lambda a, b, x: (x - b) + (a + x),
+    "sum": lambda a, b, x: a.sum(0) + a.sum(),
+    "scaled": lambda a, b, x: -2 * a.conj() * x[0, 0],
+    "scaled b": lambda a, b, x: x[0, 0] * b + b * x[0, 1],
+    "divided": lambda a, b, x: (a / 4 + b / (3 + x[0, 0])).astype(x.dtype),
+    "multiply": lambda a, b, x: a.multiply(b),
+    "a * x": lambda a, b, x: a * x,
+    "b * a": lambda a, b, x: b * a,
+    "free": lambda a, b, x: a.tocsr()[FREE][:, FREE],
+    "slices": lambda a, b, x: a.tocsc()[1:, :2],
+    "diagonal": lambda a, b, x: a.diagonal(-1),
+    "writes": lambda a, b, x: with_boundary_row(a),
+    "bmat": lambda a, b, x: sparse.bmat([[a, None], [b, sparse.tril(a)]]),
+    "kron": lambda a, b, x: sparse.kron(b, a),
     "spsolve": lambda a, b, x: spsolve((a + 2 * b).tocsc(), x),
-}
-OF_CONSTANT = {
-    "products": lambda b, x: (b @ x, x.T @ b, b.tocsr().dot(x)),
-    "scaling": lambda b, x: (
-        b * x.sum() @ x,
-        x.sum() * b,
-        (b / (30 + x.sum())).astype(x.dtype),
-        x.T[:1] - b,
-    ),
-    "spsolve": lambda b, x: spsolve(b.tocsr(), x),
+    "spsolve b": lambda a, b, x: spsolve(b.tocsr(), x[:, :1]),
+    "diags": lambda a, b, x: sparse.diags([x[0, 1:], x[1], x[2, :1]], [-1, 0, 1], shape=(3, 3)),
+    "diags_array": lambda a, b, x: sparse.diags_array(x[0], offsets=1, format="csc"),
+    "spdiags": lambda a, b, x: sparse.spdiags(x[:2], [0, -1], 3, 3),
+    "dia": lambda a, b, x: sparse.dia_array((x[0], 1), shape=(3, 3)),
+    "csr": lambda a, b, x: sparse.csr_array((x[0], [2, 0, 1], [0, 2, 2, 3])),
+    "csc": lambda a, b, x: sparse.csc_matrix((x[0], [2, 0, 1], [0, 2, 2, 3]), shape=(4, 3)),
+    "from dense": lambda a, b, x: sparse.csr_array(x),
 }
 
 
-def each_dense(results):
-    return [dense(r) for r in results] if isinstance(results, tuple) else results
+def use(name, kind, values):
+    a = getattr(sparse, kind)((values[:7], PLACES), shape=(3, 3))
+    return dense(USES[name](a, getattr(scipy.sparse, kind)(CONSTANT), values[7:].reshape(3, 3)))
 
 
-def tracked_row(name, use):
-    def f(kind, values, x):
-        a = getattr(sparse, kind)((values, PLACES), shape=(3, 3))
-        return each_dense(use(a, getattr(scipy.sparse, kind)(CONSTANT), x))
-
-    def draw(pick):
-        return args(pick.choice(*KINDS), Input((7,)), Input((3, pick.choice(3, 1))))
-
-    return Row(f, draw, complex=True, name=f"scipy.sparse-{name}", same_layout=False)
-
-
-def constant_row(name, use):
-    def f(kind, x):
-        return each_dense(use(getattr(scipy.sparse, kind)(CONSTANT), x))
-
-    def draw(pick):
-        kind = pick.choice(*KINDS, "dia_array", "dia_matrix")
-        return args(
-            kind, Input((3, pick.choice(3, 1)) if name == "scaling" else pick.choice((3,), (3, 2)))
-        )
-
-    return Row(f, draw, complex=True, name=f"scipy.sparse-constant-{name}", same_layout=False)
-
-
-def constructed(x):
-    indices, indptr = [2, 0, 1], [0, 2, 2, 3]
-    return each_dense(
-        (
-            sparse.diags([x[1:], x, x[0]], [-1, 0, 1], shape=(3, 3), dtype=x.dtype),
-            sparse.diags_array(x, offsets=1, format="csc", dtype=x.dtype),
-            sparse.spdiags([x, 2 * x], [0, -1], 3, 3),
-            sparse.dia_array((x, 1), shape=(3, 3)),
-            sparse.csr_array((x, indices, indptr)),
-            sparse.csc_matrix((x, indices, indptr), shape=(4, 3)),
-            sparse.csr_array(np.outer(x, x)),
-        )
+def row(name):
+    return Row(
+        use,
+        lambda pick: args(name, pick.choice(*KINDS), Input((16,))),
+        complex=True,
+        name=f"scipy.sparse-{name}",
+        same_layout=False,
     )
 
 
-ROWS = [
-    *(tracked_row(name, use) for name, use in OF_TRACKED.items()),
-    *(constant_row(name, use) for name, use in OF_CONSTANT.items()),
-    Row(constructed, lambda pick: args(Input((3,))), name="scipy.sparse-made", same_layout=False),
-]
+# These reach the primitives. The other uses only gather and add, and have tests of their own.
+ROWS = [row("a @ x"), row("spsolve")]

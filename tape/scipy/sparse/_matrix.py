@@ -6,7 +6,6 @@ gradient. SciPy does all the work on the places.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,11 +15,11 @@ import scipy.sparse
 import tape.gradients.sparse  # noqa: F401 (registers its rules)
 from tape.backends import Array, DType
 from tape.core import nest
+from tape.core.callers import asked_by_sparse_operator
 from tape.errors import GradientLostError, NoGradientError, describe
 from tape.ops.arrays import as_tensor, asarray, operand
 from tape.ops.indexing import read
 from tape.ops.sparse import sparse_matmul
-from tape.ops.sparse_operands import is_sparse_operator
 
 
 def is_sparse(value: Any) -> bool:
@@ -59,7 +58,7 @@ class SparseTensor:
         return result
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if is_sparse_operator(sys._getframe().f_back):
+        if asked_by_sparse_operator():
             return np.empty((), object)
         raise GradientLostError(
             f"A sparse matrix of Tensors ({describe(self)}) was given to a function that cannot "
