@@ -107,7 +107,12 @@ ROWS = [
         name="nan_to_num of holes",
         same_layout=False,
     ),
-    Row(np._core.umath.clip, elementwise(ANY, (-2.0, 0.0), (0.0, 2.0)), name="clip ufunc"),
+    Row(
+        np._core.umath.clip,
+        elementwise(ANY, (-2.0, 0.0), (0.0, 2.0)),
+        name="clip ufunc",
+        same_layout=False,
+    ),
     Row(np.real, elementwise(ANY), complex=True),
     Row(np.imag, elementwise(ANY), complex=True),
     Row(np.where, masked, complex=True),

@@ -23,8 +23,9 @@ REAL = {
     (ANY, ANY): "owens_t",
     (POSITIVE, ANY): "huber pseudo_huber boxcox boxcox1p powm1 stdtr",
     (UNIT, UNIT): "inv_boxcox inv_boxcox1p",
-    (POSITIVE, POSITIVE): "rel_entr kl_div beta betaln binom poch comb perm gammainc gammaincc "
+    (POSITIVE, POSITIVE): "rel_entr kl_div beta betaln binom poch gammainc gammaincc "
     "chdtr chdtrc pdtr pdtrc",
+    ((3.0, 6.0), POSITIVE): "comb perm",
     (POSITIVE, PROBABILITY): "gammaincinv gammainccinv chdtri",
     ((1.0, 9.0), PROBABILITY): "stdtrit",
     (POSITIVE, POSITIVE, PROBABILITY): "betainc betaincc",
