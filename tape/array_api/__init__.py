@@ -21,7 +21,7 @@ __array_namespace_info__ = _numpy.__array_namespace_info__
 
 e, inf, nan, newaxis, pi = _numpy.e, _numpy.inf, _numpy.nan, None, _numpy.pi
 
-globals().update({name: dtype.type for name, dtype in __array_namespace_info__().dtypes().items()})
+globals().update({name: getattr(_numpy, name) for name in __array_namespace_info__().dtypes()})
 
 _export(
     _np,
