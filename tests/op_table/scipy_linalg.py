@@ -121,7 +121,7 @@ ROWS = [
         variant="-transposed",
     ),
     row(linalg.inv, lambda pick: args(matrix(pick))),
-    row(linalg.det, lambda pick: args(squares(pick))),
+    row(linalg.det, lambda pick: args(Input((*pick.shape(0, 1, 1, 2), 3, 3)))),
     row(linalg.cholesky, lambda pick: args(matrix(pick, positive_definite), pick.bool())),
     row(with_cholesky, system, covers=(linalg.cho_factor, linalg.cho_solve)),
     row(with_lu, lu_system, covers=(linalg.lu_solve,)),
