@@ -101,6 +101,24 @@ def double_logm(a):
     return linalg.logm(a.astype(np.promote_types(a.dtype, float))).astype(a.dtype)
 
 
+def unsigned_eigh(a, lower):
+    """The signs of SciPy's eigenvectors flip under the smallest change."""
+    w, v = linalg.eigh(a, lower=lower)
+    return w, v * v
+
+
+def sorted_eig(a):
+    """Their order and signs differ between precisions."""
+    w, v = linalg.eig(a)
+    order = np.argsort(w.real)
+    return w[order], (v * v)[:, order]
+
+
+def sorted_eigvals(a):
+    w = linalg.eigvals(a)
+    return w[np.argsort(w.real)]
+
+
 def edges(pick):
     return args(*(Input(pick.shape(1, 1, 1)) for _ in range(pick.int(1, 2))))
 
@@ -133,11 +151,11 @@ ROWS = [
     row(linalg.solve_continuous_lyapunov, lambda pick: args(*[matrix(pick)] * 2)),
     row(linalg.pinv, rectangle(rtol=(None, 0.4), atol=(None, 0.1), return_rank=EITHER)),
     row(linalg.lstsq, fitted),
-    row(linalg.eigh, hermitian_problem),
+    row(unsigned_eigh, hermitian_problem),
     row(linalg.eigh, generalised_problem, variant="-generalised"),
     row(linalg.eigvalsh, some_eigenvalues),
-    row(linalg.eig, lambda pick: args(matrix(pick, spread)), complex=False),
-    row(linalg.eigvals, lambda pick: args(matrix(pick, spread))),
+    row(sorted_eig, lambda pick: args(matrix(pick, spread)), covers=(linalg.eig,)),
+    row(sorted_eigvals, lambda pick: args(matrix(pick, spread)), covers=(linalg.eigvals,)),
     row(linalg.svd, rectangle(full_matrices=[False], compute_uv=EITHER)),
     row(linalg.svdvals, rectangle()),
     row(linalg.qr, rectangle(mode=("full", "economic", "r", "raw"), pivoting=EITHER)),
