@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array
-from tape.core import recording, storage
+from tape.core import recording, storage, writes
 from tape.core.tensor import Tensor, is_inexact
 from tape.ops import dispatch, folds, gufuncs
 from tape.ops.arrays import asarray, cast, in_order, into, operand
@@ -144,19 +144,22 @@ def _store(out: Any, result: Array, where: Any, casting: Any) -> Array:
         raise TypeError(f"Cannot cast array data from {where.dtype!r} to dtype('bool')")
     if out is None:
         return np.where(where, result, np.zeros((), result.dtype))[()]
-    return into(out, np.where(where, into(np.zeros_like(result, out.dtype), result, casting), out))
+    result = into(np.zeros_like(result, out.dtype), result, casting)
+    # A pause makes constants only of the elements that are written.
+    follows = isinstance(out, Tensor) and not _is_variable(out)
+    with recording.following(out) if follows else nullcontext():
+        return into(out, np.where(where, result, out))
+
+
+def _is_variable(x: Tensor) -> bool:
+    return getattr(storage.base_of(x)._storage, "keeps_identity", False)
 
 
 def assigning(out: Any, inputs: tuple[Any, ...]) -> AbstractContextManager[None]:
     """The context for an update of `out`. A Variable's is an assignment, which no tape records."""
-    if not isinstance(out, Tensor) or out._storage is None:
-        return nullcontext()
-    base = storage.base_of(out)
-    home = base._storage
-    assert isinstance(home, storage.Storage)
-    if not home.keeps_identity:
+    if not isinstance(out, Tensor) or out._storage is None or not _is_variable(out):
         return nullcontext()
     for x in inputs:
         if x is not out:
-            home.check_write(base, operand(x))
+            writes.check(storage.base_of(out), operand(x))
     return recording.inside(recording.unrecorded())

@@ -11,6 +11,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,10 @@ def custom_gradient(f: Function) -> Function:
         bound = signature.bind(*args, **kwargs)
         given = len(bound.args)
         bound.apply_defaults()
-        return _Call(f, bound.kwargs, given).forward(bound.args)
+        keywords = nest.map_leaves(
+            lambda x: x if isinstance(x, Tensor) else _private(x), bound.kwargs
+        )
+        return _Call(f, keywords, given).forward(bound.args)
 
     return wrapper
 
@@ -173,8 +177,7 @@ class _Call:
         higher = any(isinstance(x, Tensor) and recording.is_tracked(x) for x in inputs)
         with recording.inside(replace(frame, exits=exits)):
             if higher:
-                pullback = self._recorded_pullback(inputs)
-                opaque = bool(exits) and _holds_plain_numbers(pullback)
+                pullback, opaque = self._recorded_pullback(inputs, exits)
                 exits.clear()
             gradients = list(self._checked(pullback(dy), self.args))
         if opaque or exits:
@@ -183,7 +186,8 @@ class _Call:
             return [g if g is None else np.conjugate(g) for g in gradients]
         return [g if g is None else np.conjugate(current(g)) for g in gradients]
 
-    def _recorded_pullback(self, inputs: Sequence[Any]) -> Function:
+    def _recorded_pullback(self, inputs: Sequence[Any], exits: list[int]) -> tuple[Function, bool]:
+        """A new pullback, and whether it may hold values whose derivatives were lost."""
         tensors = iter(inputs)
 
         def revived(leaf: Any) -> Any:
@@ -192,7 +196,8 @@ class _Call:
             x = next(tensors)
             return read_only(x) if isinstance(x, Tensor) else leaf
 
-        y, pullback = self._run(nest.map_leaves(revived, self.args))
+        args = nest.map_leaves(revived, self.args)
+        y, pullback = self._run(args)
         for first, second in zip(nest.leaves(self.y), nest.leaves(y), strict=True):
             before, now = (everything(current(as_tensor(x))) for x in (first, second))
             if not np.allclose(before, now, rtol=1e-6, atol=0, equal_nan=True):
@@ -200,7 +205,10 @@ class _Call:
                     f"A higher derivative ran the custom_gradient function {self.name} again, and "
                     "its result changed. Pass random numbers and other state as arguments."
                 )
-        return pullback
+        left_the_tape = bool(exits) or not all(map(_is_tracked_tensor, nest.leaves(y)))
+        return pullback, left_the_tape and _holds_plain_numbers(
+            pullback, nest.leaves([args, self.kwargs])
+        )
 
     def _checked(self, gradients: Any, args: Any) -> Iterator[Tensor | None]:
         """What the pullback returned for each Tensor among the arguments."""
@@ -243,13 +251,17 @@ def _as_user_gradient(g: Any, y: Tensor) -> Any:
     return np.conjugate(g if isinstance(g, Tensor) else wrap(g))
 
 
-def _holds_plain_numbers(pullback: Function) -> bool:
+def _holds_plain_numbers(pullback: Function, arguments: list[Any]) -> bool:
     """Whether a pullback may be keeping floats that its body computed outside the tape."""
     if not inspect.isfunction(pullback):
         return True
     held = [cell.cell_contents for cell in pullback.__closure__ or ()]
     leaves = nest.leaves([held, pullback.__defaults__, pullback.__kwdefaults__])
-    return not all(isinstance(x, int | str) or _is_tracked_tensor(x) for x in leaves)
+    harmless = int, str, type, ModuleType, BuiltinFunctionType, np.ufunc
+    return not all(
+        isinstance(x, harmless) or _is_tracked_tensor(x) or any(x is given for given in arguments)
+        for x in leaves
+    )
 
 
 def _is_tracked_tensor(x: Any) -> bool:

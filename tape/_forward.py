@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tape._tape import surface_our_error
-from tape._transforms import as_target, grad, private
+from tape._tape import check_recorded, surface_our_error
+from tape._transforms import as_results, as_target, grad, private
 from tape._values import deliver, gradient_like, to_plain, wants_plain, zeros_like
 from tape.core import nest, recording, storage
 from tape.core.batched import Level
@@ -102,16 +102,9 @@ class ForwardAccumulator:
 
     def _tangent_of(self, value: Any) -> Tensor:
         recorder, level = self._recorder, self._recorder.level
-        y = as_target(value, "ForwardAccumulator.jvp") if not isinstance(value, Tensor) else value
+        y = as_target(value, "ForwardAccumulator.jvp")
         if y is value:
-            with recording.inside(recording.including(recorder)):
-                current(y)
-            stale = isinstance(y._storage, storage.View) and not recorder.is_open
-            if not recorder.tracks(y) and recorder.state_at(y._id) != "open" and not stale:
-                raise NotWatchedError(
-                    f"A value ({describe(y)}) was computed while this ForwardAccumulator was not "
-                    "recording. Compute it inside the `with` block, and outside any pause."
-                )
+            check_recorded(recorder, y, "A value", "ForwardAccumulator")
         recorder.prune()
         tangent = recorder.tangents.get(y._id)
         with recorder.own_arithmetic():
@@ -137,8 +130,7 @@ def push_forward(
     accumulator = ForwardAccumulator(primals, tuple(tangents), batched)
     accumulator._masks_zeros = masks_zeros
     with accumulator:
-        # A constant that f returns has to be one that the accumulator saw being made.
-        y = nest.map_leaves(lambda leaf: alias(as_target(leaf, "jvp")), f(*primals))
+        y = as_results(f(*primals), "jvp")
     return y, accumulator.jvp(y)
 
 

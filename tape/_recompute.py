@@ -6,8 +6,8 @@ import functools
 import math
 import operator
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,16 @@ import numpy as np
 from tape._custom import read_only
 from tape.backends import HOST
 from tape.core import nest, recording, storage
-from tape.core.backward import backward
+from tape.core.backward import backward_within
 from tape.core.batched import everything
 from tape.core.gradient_tape import GradientTape
 from tape.core.op import Kind, Op
-from tape.core.saved import Traced, snapshot
+from tape.core.saved import Traced, as_array, snapshot
 from tape.core.stretch import Stretch, tape_over
 from tape.core.tensor import Tensor, current, is_inexact, next_id, wrap
-from tape.core.vspace import Dense
+from tape.core.vspace import Dense, VSpace
 from tape.errors import TapeError
 from tape.ops.arrays import alias
-from tape.ops.elementwise import conj
 
 Function = Callable[..., Any]
 
@@ -175,58 +174,59 @@ def _run_collapsed(
     """`call(arguments)` as one entry on each tape. Its source gives the arguments again."""
     since = next_id()
     with recording.inside(replace(recording.frame(), frozen_before=since)):
-        result = _synced(call(arguments))
-        result = nest.map_leaves(lambda y: alias(y) if isinstance(y, Tensor) else y, result)
+        result = nest.map_leaves(_renewed, call(arguments))
     outputs = [y for y in nest.leaves(result) if isinstance(y, Tensor)]
     argument_ids = [x._id for x in nest.leaves(arguments) if isinstance(x, Tensor)]
-    checksum = _checksum(result)
+    checksum = _checksum(nest.leaves(result))
     for tape, source in sources.items():
         if any(map(tape.tracks, outputs)):
-            rule = _Replay(op.name, call, source, argument_ids, checksum)
-            Stretch(tape, since, outputs).collapse(op, rule)
+            stretch, solo = Stretch(tape, since, outputs), recording.frame().solo is tape
+            checksums = checksum, _saved_checksum(stretch)
+            stretch.collapse(op, _Replay(op.name, call, source, argument_ids, checksums, solo))
     return result
 
 
+@dataclass(slots=True)
 class _Replay:
     """The rule of a collapsed stretch: record it again, and go back through that."""
 
-    __slots__ = ("argument_ids", "call", "checksum", "name", "source")
+    name: str
+    call: Function
+    source: Callable[[], Any]
+    argument_ids: list[int]
+    checksums: tuple[int, int]
+    """Of the result, and of what was saved: `x * w` at 0 has one result for any `w`."""
+    solo: bool
+    """Whether shortcuts were taken, which save some values in another form."""
 
-    def __init__(
-        self, name: str, call: Function, source: Function, argument_ids: list[int], checksum: int
-    ) -> None:
-        self.name, self.call, self.source = name, call, source
-        self.argument_ids, self.checksum = argument_ids, checksum
-
-    def __call__(self, g: Any, ids: Sequence[int], exact: bool) -> list[Any]:
+    def __call__(self, all_g: Sequence[Dense | None], ids: Sequence[int], exact: bool) -> list[Any]:
         # Arguments are replaced by new values, so that the same Tensor in a closure counts apart.
-        arguments = nest.map_leaves(
-            lambda x: alias(x) if isinstance(x, Tensor) else x, self.source()
-        )
+        arguments = nest.map_leaves(_renewed, self.source())
         stand_ins = [x for x in nest.leaves(arguments) if isinstance(x, Tensor)]
         self._require(len(stand_ins) == len(self.argument_ids))
         origins = {x._id: i for x, i in zip(stand_ins, self.argument_ids, strict=True) if i in ids}
         origins |= {i: i for i in ids}
-        tape = tape_over(ids)
+        tape = tape_over(ids, self.solo)
         with recording.opened(tape):
             for x in stand_ins:
                 if x._id in origins:
                     tape.watch(x)
-            result = _synced(self.call(arguments))
-        outputs = [y for y in nest.leaves(result) if isinstance(y, Tensor)]
-        self._require(_checksum(result) == self.checksum)
-        read = {*Stretch(tape, 0, outputs).read, *(y._id for y in outputs)}
-        self._require(not exact or {origins[i] for i in read if i in origins} == set(ids))
-        given = zip(outputs, g if isinstance(g, tuple) else (g,), strict=True)
-        seeds = [(y, Dense(dy)) for y, dy in given if dy is not None]
-        totals: dict[int, Any] = dict.fromkeys(ids)
-        for origin, part in zip(
-            origins.values(), backward(tape, seeds, list(origins), True), strict=True
-        ):
-            if part is not None:
-                totals[origin] = part if totals[origin] is None else totals[origin] + part
-        found = [part if part is None else conj(part) for part in totals.values()]
-        return found if recording.is_active() else [p if p is None else current(p) for p in found]
+            result = nest.leaves(nest.map_leaves(_renewed, self.call(arguments)))
+            comparable = exact and self.solo == (recording.frame().solo is tape)
+        outputs = [y for y in result if isinstance(y, Tensor)]
+        stretch = Stretch(tape, 0, outputs)
+        self._require(_checksum(result) == self.checksums[0])
+        self._require(not comparable or _saved_checksum(stretch) == self.checksums[1])
+        self._require(not exact or {origins[i] for i in stretch.read if i in origins} == set(ids))
+        del stretch
+        seeds = [(y, g) for y, g in zip(outputs, all_g, strict=True) if g is not None]
+        found = backward_within(tape, seeds, list(origins))
+        space = VSpace(recording.is_active())
+        totals: dict[int, Dense | None] = dict.fromkeys(ids)
+        for origin, g in zip(origins.values(), found, strict=True):
+            total = totals[origin]
+            totals[origin] = space.add(total, g) if total and g else total or g
+        return list(totals.values())
 
     def _require(self, same: bool) -> None:
         if not same:
@@ -237,15 +237,28 @@ class _Replay:
             )
 
 
-def _checksum(values: Any) -> int:
-    total = 0
-    for x in nest.leaves(values):
-        if isinstance(x, Tensor | np.ndarray | np.generic | float | complex):
-            data = np.ascontiguousarray(everything(x._data) if isinstance(x, Tensor) else x)
-            if data.dtype.char in "gG":  # its padding bytes are arbitrary
-                data = data.astype(complex)
-            raw = data.reshape(-1).view(np.uint8)
-            whole = len(raw) - len(raw) % 4096  # summing first is ten times as fast as a CRC
-            sums = np.add.reduce(raw[:whole].view(np.uint64).reshape(-1, 512), axis=1)
-            total = zlib.crc32(raw[whole:].data, zlib.crc32(sums, total))
+def _renewed(x: Any) -> Any:
+    return alias(x) if isinstance(x, Tensor) else x
+
+
+def _saved_checksum(stretch: Stretch) -> int:
+    return sum(_checksum([as_array(value)]) for value in stretch.saved)
+
+
+_WEIGHTS = np.sqrt(np.arange(2.0, 514))
+
+
+def _checksum(values: Iterable[Any], total: int = 0) -> int:
+    for x in values:
+        data = everything(x._data if isinstance(x, Tensor) else x)
+        if isinstance(data, tuple):
+            total = _checksum(data, total)
+        elif isinstance(data, np.ndarray | np.generic | float | int | complex):
+            flat = np.ravel(data)
+            flat = flat.astype(complex) if flat.dtype.char in "gG" else flat  # padding is arbitrary
+            if flat.size > 4096 and flat.dtype.kind in "fc":  # ten times as fast as a CRC of it all
+                whole = flat.size - flat.size % 512
+                sums = np.einsum("ij,j", flat[:whole].reshape(-1, 512), _WEIGHTS)
+                flat = np.append(sums, flat[whole:]) if np.isfinite(sums).all() else flat
+            total = zlib.crc32(flat.tobytes(), total)
     return total

@@ -102,35 +102,56 @@ def _newton_step(matrix: Tensor, values: Tensor, x: Tensor) -> Any:
         ) from None
 
 
-def newton(residual: Function, x: Tensor) -> Tensor:
+def _small(vector: Any, scale: Any) -> Any:
+    """Whether each element is, so that unknowns of any size count alike."""
+    return np.all(np.abs(vector) <= scale)
+
+
+def newton(residual: Function, x: Any) -> Any:
     """Newton's method, with each step halved until it lowers the residual."""
-    values, first, eps = residual(x), _size(x), np.finfo(x.dtype).eps
+    values, eps, last_step = residual(x), np.finfo(x.dtype).eps, np.inf
+    floor, done = eps**0.5 * np.abs(x), np.all(values == 0)
     for _ in range(_MOST_STEPS):
-        if not _anywhere(values != 0):
+        if not _anywhere(~done):
             return x
-        step = _newton_step(jacobian(residual, mode="reverse")(x), values, x)
-        # Convergence is quadratic, so after a step this small the error is at rounding level.
-        moving = ~(_size(step) <= eps**0.6 * np.maximum(_size(x), eps * first))
-        if not _anywhere(moving):
-            return x - step  # type: ignore[no-any-return]
+        matrix = jacobian(residual, mode="reverse")(x)
+        step = np.where(done, 0, _newton_step(matrix, values, x))
+        # After a step this small, the error is at rounding level. If rounding errors in the
+        # residual are larger than that, the steps stop shrinking instead.
+        noise = eps**0.4 * (np.abs(matrix) @ (np.abs(x) + floor))
+        stalled = _small(values, noise) & (_size(step) >= 0.49 * last_step)
+        done, last_step = done | stalled | _small(step, eps**0.6 * np.abs(x)), _size(step)
         for _ in range(_MOST_HALVINGS):
             with np.errstate(all="ignore"):
                 trial = residual(x - step)
-                worse = moving & ~(np.sum(trial * trial) < np.sum(values * values))
+                before, after = (
+                    np.sum(np.maximum(np.abs(f) - noise, 0) ** 2) for f in (values, trial)
+                )
+            worse = ~(done | (after < before) | (after == 0))
             if not _anywhere(worse):
                 break
-            if not _anywhere(worse & ~(_size(step) <= eps**0.4 * _size(x))):
-                break  # the residual is down to its rounding errors
             step = np.where(worse, 0.5 * step, step)
         else:
             break
-        if _anywhere(worse) and not _anywhere(moving & ~worse):
-            return x
-        x, values = x - step, trial
+        x, values, done = x - step, trial, done | np.all(trial == 0)
     raise TapeError(
         f"find_root: Newton's method did not converge, and left f at {_size(values):.3g}. Start "
         "from a nearer x0, or pass a solver of your own."
     )
+
+
+def _verify(residual: Function, root: Any, matrix: Any) -> None:
+    """Raise unless a Newton step from `root` is short, and `residual` is nearly linear over it."""
+    step = _newton_step(matrix, residual(root), root)
+    with np.errstate(all="ignore"):
+        again = _newton_step(matrix, residual(root - step), root)
+    noise = np.finfo(root.dtype).eps ** 0.5 * (np.abs(root) + _size(root))
+    short = _small(step, 1e-3 * (1 + np.abs(root)))
+    if _anywhere(~(short & _small(again, 1e-2 * _size(step) + noise))):
+        raise TapeError(
+            "find_root: the solver's result is not a root of f, so it has no implicit derivative. "
+            "Check that the solver converged, or tighten its tolerance."
+        )
 
 
 def attach_derivatives(residual: Function, root: Tensor, verify: bool = False) -> Tensor:
@@ -142,15 +163,12 @@ def attach_derivatives(residual: Function, root: Tensor, verify: bool = False) -
     """
     with recording.no_recording():
         matrix = jacobian(residual, mode="reverse")(root)
+        if verify:
+            _verify(residual, root, matrix)
     recorders = recording.frame().recorders
     order = sum(_PERSISTENT_ORDER if getattr(r, "sees_own_backward", 0) else 1 for r in recorders)
     x = root
     for _ in range(order):
         step = _newton_step(matrix, residual(x), root)
-        if verify and _anywhere(~(_size(stop_gradient(step)) <= 1e-3 * (1 + _size(root)))):
-            raise TapeError(
-                "find_root: the solver's result is not a root of f, so it has no implicit "
-                "derivative. Check that the solver converged, or tighten its tolerance."
-            )
         x = x - (step - storage.constant(step))
     return x + valid_to_order(x, order=order)  # type: ignore[no-any-return]

@@ -15,7 +15,8 @@ from tape._values import as_source, gradient_like, zeros_like
 from tape._variable import Variable
 from tape.core import nest, recording, storage
 from tape.core.backward import backward
-from tape.core.gradient_tape import GradientTape, saved_arrays
+from tape.core.gradient_tape import GradientTape, saved_values
+from tape.core.saved import arrays_in
 from tape.core.tensor import Tensor, current, is_inexact
 from tape.core.writes import rebase_on
 from tape.errors import (
@@ -41,6 +42,22 @@ def surfacing_our_errors() -> Iterator[None]:
     except ValueError as error:
         surface_our_error(error, error.__traceback__)
         raise
+
+
+def check_recorded(recorder: recording.Recorder, y: Tensor, what: str, by: str) -> None:
+    """Raise if `y` was made or written where the recorder could not see what it depends on."""
+    if isinstance(y, Variable):
+        return
+    if recorder.tracks(y):
+        value_id = storage.base_of(y)._id if recorder.tracks(storage.base_of(y)) else y._id
+        recorded = value_id in recorder.leaves or recorder.state_at(value_id) != "closed"
+    else:
+        recorded = recorder.state_at(y._id) == "open"
+    if not recorded:
+        raise NotWatchedError(
+            f"{what} ({describe(y)}) was computed or written while this {by} was not recording. "
+            "Compute all of it inside the `with` block, and outside any pause."
+        )
 
 
 class _Recorder(GradientTape):
@@ -239,34 +256,16 @@ class Tape:
     def _as_target(self, y: Any) -> Tensor:
         if not isinstance(y, Tensor):
             return as_source(y, "A tape's target")  # a constant
-        self._check_target(y)
+        self._catch_up(y)
+        check_recorded(self._recorder, y, "The target", "tape")
         return y
 
-    def _check_target(self, y: Tensor) -> None:
-        recorder = self._recorder
-        if self._catch_up(y) or isinstance(y, Variable):
-            return
-        if recorder.tag in y._tags:
-            recorded = y._id in recorder.leaves or recorder.state_at(y._id) != "closed"
-        else:
-            recorded = recorder.state_at(y._id) == "open"
-        if not recorded:
-            raise NotWatchedError(
-                f"The target ({describe(y)}) was computed or written while this tape was not "
-                "recording. Compute all of it inside the `with` block, and outside any pause."
-            )
-
-    def _catch_up(self, x: Tensor) -> bool:
-        """Record what a stale view now shows, even if the block has ended. True if it was stale."""
-        view = x._storage
-        if isinstance(x, Variable) and self._recorder.wants(x):
-            self._recorder.sight(x)
-        if not isinstance(view, storage.View) or not view.is_stale():
-            return False
-        self._check_target(view.base)
-        with recording.inside(recording.including(self._recorder)):
-            current(x)
-        return True
+    def _catch_up(self, x: Tensor) -> None:
+        """Bring a Variable or a stale view up to date, even if the block has ended."""
+        base = storage.base_of(x)
+        if isinstance(base, Variable) and self._recorder.wants(base):
+            self._recorder.sight(base)
+        current(x)
 
     def _check_usable(self, action: str) -> None:
         if self._recorder.consumed:
@@ -301,5 +300,5 @@ class Tape:
     @property
     def nbytes(self) -> int:
         """The size of the values that are now held for backward."""
-        held = {id(a): a for call in self._recorder.calls() for a in saved_arrays(call)}
+        held = {id(a): a for call in self._recorder.calls() for a in arrays_in(saved_values(call))}
         return sum(int(np.prod(a.shape)) * a.itemsize for a in held.values())

@@ -34,7 +34,7 @@ class Recording:
             # f may rebind the items of a list or dict that it is given.
             result = f(*nest.rebuild(self.primals, self.sources))
             result, self.aux = split_aux(result, caller) if has_aux else (result, None)
-            self.result = nest.map_leaves(lambda y: as_target(y, caller), result)
+            self.result = as_results(result, caller)
         self.targets: list[Tensor] = nest.leaves(self.result)
 
     def pull(self, seeds: Sequence[tuple[Tensor, Any]], consume: bool, plain: bool) -> Any:
@@ -69,6 +69,11 @@ def split_aux(result: Any, caller: str) -> tuple[Any, Any]:
             f"but it returned {describe(result)}."
         )
     return result[0], result[1]
+
+
+def as_results(result: Any, caller: str) -> Any:
+    """What a function returned, as new Tensors that no later write can change."""
+    return nest.map_leaves(lambda y: alias(as_target(y, caller)), result)
 
 
 def as_target(y: Any, caller: str) -> Tensor:

@@ -149,3 +149,21 @@ def test_the_rule_holds_inside_and_outside_vmap():
     assert_close(tape.jvp(mapped, (x, 5.0), (x, 0.0))[1], [10, 20])
     check_gradients(tape.vmap(reusing_exp), x, order=2)
     check_gradients(tape.vmap(grad(reusing_exp)), x)
+
+
+def test_a_result_found_by_comparisons_has_no_second_derivative():
+    @custom_gradient
+    def ceiling_root(c):
+        root = next(k / 8 for k in range(99) if (k / 8) ** 2 >= c)
+        return root, lambda dy: (dy / (2 * root),)
+
+    assert grad(ceiling_root)(4.0) == 0.25
+    with pytest.raises(NoGradientError):
+        grad(grad(ceiling_root))(4.0)
+
+
+def test_keyword_arrays_may_change_afterwards():
+    scale, w = custom_gradient(lambda x, *, w: (x * w, lambda dy: (dy * w,))), np.ones(2)
+    pullback = tape.vjp(lambda x: scale(x, w=w), np.ones(2))[1]
+    w *= 9
+    assert_close(pullback(np.ones(2)), ([1, 1],))

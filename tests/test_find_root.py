@@ -75,3 +75,16 @@ def test_a_persistent_tape_is_right_or_loud():
 def test_failures_are_loud(call, reason):
     with pytest.raises(TapeError, match=reason):
         call()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_unknowns_of_any_size_count_alike(dtype):
+    root = find_root(lambda x: np.stack([x[0] - 1e8, x[1] ** 2 - 1e-8]), np.array([1e8, 1], dtype))
+    assert_close(root, [1e8, 1e-4], rtol=1e-6)
+
+
+def test_a_near_miss_is_no_root():
+    with pytest.raises(TapeError, match="converge"):
+        find_root(lambda x: (x - 1000) ** 2 + 1, 1003.0)
+    with pytest.raises(TapeError, match="not a root"):
+        grad(lambda c: find_root(lambda x: x * x - c, 1e-4, solver=lambda g, x: x))(1e-12)

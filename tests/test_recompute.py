@@ -153,3 +153,28 @@ def test_iterate_refuses_bad_counts():
     for n, slots in [(-1, None), (3, 0)]:
         with pytest.raises(TapeError, match="checkpoints"):
             iterate(lambda i, x: x, 1.0, n, slots)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize(
+    ("x", "f"),
+    [
+        (np.linspace(1, 2, 5120), lambda x, rng: x[rng.permutation(5120)]),
+        (np.ones(5120), lambda x, rng: x * rng.permutation(np.resize([-1.0, 1.0], 5120))),
+        (np.zeros(3), lambda x, rng: np.sin(x * rng.random())),
+    ],
+    ids=["shuffled", "signs", "same result"],
+)
+def test_a_subtle_difference_raises_too(x, f, persistent):
+    with Tape(persistent) as t:
+        x = t.watch(x)
+        y = recompute(f)(x, np.random.default_rng(0))
+    with pytest.raises(TapeError, match="run again"):
+        t.gradient(y, x)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_masks_pass_in_and_out():
+    x = np.array([-1.0, 4.0])
+    assert_close(grad(lambda x: np.where(x > 0, recompute(np.sqrt)(x), 0).sum())(x), [0, 0.25])
+    assert_close(grad(lambda x: recompute(lambda y: y[1])(np.sqrt(x)))(x), [0, 0.25])

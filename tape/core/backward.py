@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import repeat, starmap
 from typing import Any
@@ -33,16 +34,38 @@ def backward(
 
     With `consume`, each entry and what it saved are freed as soon as its rules have run.
     """
+    with _walked(tape, seeds, sources, consume, False) as walk:
+        return [_leave(walk.space, walk.result(source)) for source in sources]
+
+
+def backward_within(
+    tape: GradientTape, seeds: Iterable[tuple[Tensor, Dense]], sources: Sequence[int]
+) -> list[Dense | None]:
+    """A part of another backward pass, which takes and gives gradients as that holds them."""
+    with _walked(tape, seeds, sources, True, True) as walk:
+        return list(map(walk.result, sources))
+
+
+@contextmanager
+def _walked(
+    tape: GradientTape,
+    seeds: Iterable[tuple[Tensor, Any]],
+    sources: Sequence[int],
+    consume: bool,
+    goes_on: bool,
+) -> Iterator[_Walk]:
     frame = recording.without(tape) if consume else recording.frame()
     space = VSpace(recorded=bool(frame.recorders) or frame.batching)
     with tape.held_still(), recording.inside(replace(frame, quiet=True)), np.errstate(all="ignore"):
         np.setbufsize(SHORT_BUFFER)  # errstate restores it
         seeds = [(target, seed) for target, seed in seeds if tape.tracks(target)]
         walk = _Walk(tape, space, [target._id for target, _ in seeds], set(sources), consume)
+        if goes_on:
+            walk.pending.inner = tape.usage
         for target, seed in seeds:
             walk.pending.add(target._id, target.shape, target.dtype, _enter(space, target, seed))
         walk.run()
-        return [_leave(space, walk.result(source)) for source in sources]
+        yield walk
 
 
 def _enter(space: VSpace, target: Tensor, seed: Any) -> Array | Dense:
@@ -284,19 +307,22 @@ class _Walk:
     def _step_joint(
         self, value_id: int, edges: Sequence[Edge], detail: Detail, g: Dense | None
     ) -> None:
-        space = self.space
         all_g = {i: self._finished(i, self.pending.totals.pop(i, None)) for i in detail.outputs}
         all_g[value_id] = g
-        if not edges or not any(all_g.values()):
-            return
-        given = tuple([one and space.plain(one) for one in all_g.values()])
+        if edges and any(all_g.values()):
+            parts = self._joint_parts(detail, list(all_g.values()))
+            for source, shape, dtype, pick, _ in edges:
+                self.pending.add(source, shape, dtype, pick(parts))
+
+    def _joint_parts(self, detail: Detail, all_g: Sequence[Dense | None]) -> Any:
+        if detail.takes_dense and detail.joint:
+            return detail.joint(all_g)
+        given = tuple([g and self.space.plain(g) for g in all_g])
         needs = tuple([source in self.needed for source in detail.sources])
-        late = {Part.NEEDS: needs, Part.USED: tuple([one and one.mask for one in all_g.values()])}
+        late = {Part.NEEDS: needs, Part.USED: tuple([g and g.mask for g in all_g])}
         saved = tuple([late[value] if type(value) is Part else value for value in detail.saved])
-        lifted = space.recorded or detail.large
-        parts = self._call(detail.joint, given if detail.outputs else given[0], saved, lifted)[0]
-        for source, shape, dtype, pick, _ in edges:
-            self.pending.add(source, shape, dtype, pick(parts))
+        lifted = self.space.recorded or detail.large
+        return self._call(detail.joint, given if detail.outputs else given[0], saved, lifted)[0]
 
 
 def _is_whole(part: Array, values: Array) -> bool:

@@ -38,6 +38,7 @@ class Accumulator(recording.Recorder):
         if not self.tracks(x):
             recording.add_tag(x, self.tag)
             self.usage[x._id] = 1
+            self.leaves.add(x._id)
         self.tangents[x._id] = tangent
 
     def retain(self, value_id: int) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from tape.backends import LARGE, DType, Shape
 from tape.core import recording
 from tape.core.op import Kind, Op
-from tape.core.saved import Journaled, Several, Traced, arrays_in, save
+from tape.core.saved import Journaled, Several, Traced, save
 from tape.core.tensor import Tensor
 
 # An edge and an entry are made for every op, and a plain tuple is several times cheaper to make
@@ -63,6 +63,8 @@ class Detail:
     """The id of each input, where it is tracked."""
     outputs: Sequence[int] = ()
     """The ids of the outputs, if there are several."""
+    takes_dense: bool = False
+    """Whether `joint` takes a list of the outputs' gradients as they are held, masks and all."""
 
 
 SMALL_CALL, LARGE_CALL = Detail(large=False), Detail(large=True)
@@ -91,7 +93,7 @@ class GradientTape(recording.Recorder):
         self.tags, self.dead = (self.tag,), self.tag.dead
         self.usage: dict[int, int] = {}
         self.producers: dict[int, Entry] = {}
-        self.leaves: set[int] = set()
+        self.leaves = set()
 
     def watch(self, x: Tensor) -> None:
         if self.tag not in x._tags:
@@ -199,10 +201,10 @@ class GradientTape(recording.Recorder):
         return list(map(expand, entries.values()))
 
 
-def saved_arrays(call: Call) -> Iterator[Any]:
+def saved_values(call: Call) -> tuple[Any, ...]:
+    """Every argument that the rules of a call will get."""
     _, edges, _, detail = call
-    for saved in [edge[4] for edge in edges] + [detail.saved if detail else ()]:
-        yield from arrays_in(saved)
+    return (*[value for edge in edges for value in edge[4]], *(detail.saved if detail else ()))
 
 
 class _Keeper:

@@ -108,7 +108,7 @@ def offer(
     if frame.sealed or not frame.recorders:
         for x in tagged:
             recording.check_unrecorded(x)
-    recorders = [r for r in frame.recorders if any(map(r.tracks, tagged))]
+    recorders = [r for r in frame.recorders if sum(map(r.tracks, tagged))]
     if outputs and type(outputs[0]._data) is Batched:  # the others have seen the physical ops
         since = outputs[0]._data.backend.since
         recorders = [r for r in recorders if r.opened_at > since]

@@ -19,6 +19,7 @@ class Pending:
         self, space: VSpace, producers: Mapping[int, Entry], sources: Collection[int]
     ) -> None:
         self.space, self.producers, self.sources = space, producers, sources
+        self.inner: Collection[int] = producers  # ids whose gradient goes on, and so needs its mask
         self.totals: dict[int, Any] = {}  # arrays as they are, or Dense
 
     def add(self, source: int, shape: Shape, dtype: DType, part: Any) -> None:
@@ -41,7 +42,7 @@ class Pending:
                 self.totals[source] = part
                 return
         g = as_dense(part)
-        if g.mask is not None and source not in self.producers:
+        if g.mask is not None and source not in self.inner:
             space.clean(g)
             g.mask = None  # it has nothing left to protect
         g = space.project(g, shape, dtype)
@@ -89,7 +90,7 @@ class Pending:
         if source in self.totals:
             total = as_dense(self.totals[source])
         else:
-            total = self.space.nothing(shape, dtype, masked=source in self.producers)
+            total = self.space.nothing(shape, dtype, masked=source in self.inner)
         if not (total.lent or total.borrowed):  # memory that is shared out must stay where it is
             total = self.space.own(total, order)
         self.totals[source] = total

@@ -7,7 +7,7 @@ import threading
 import weakref
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -47,8 +47,10 @@ class Recorder:
     def __init__(self) -> None:
         self.tag = Tag(self)
         self.tags = (self.tag,)  # shared by all the Tensors that only this recorder tracks
+        self.leaves: set[int] = set()  # the ids that it was told to watch
         self.is_open = False
         self.opened_at = 0  # of two open recorders, the later one is inside
+        self.thread = 0  # where it was last opened
         self.pauses = 0
         self._times, self._states = [0], ["closed"]  # from this id on, it was in this state
 
@@ -109,11 +111,13 @@ class Frame:
 
 _FRAME: ContextVar[Frame] = ContextVar("tape.frame", default=Frame())  # noqa: B039 (never changed)
 frame = _FRAME.get
+_AS_IT_IS = nullcontext()
 _TAGGING = threading.RLock()
 
 
 def begin(recorder: Recorder) -> None:
     recorder.is_open, recorder.opened_at = True, next_id()
+    recorder.thread = threading.get_ident()
     recorder.switched()
     _FRAME.set(replace(frame(), recorders=(*frame().recorders, recorder)))
 
@@ -151,6 +155,19 @@ def without(recorder: Recorder) -> Frame:
 def including(recorder: Recorder) -> Frame:
     now = frame()
     return now if recorder in now.recorders else replace(now, recorders=(*now.recorders, recorder))
+
+
+def following(x: Tensor) -> AbstractContextManager[None]:
+    """A block that this thread's recorders of `x` all see, even if they are paused or closed."""
+    now = frame()
+    if not x._tags or (now.solo and x._tags is now.solo.tags):
+        return _AS_IT_IS
+    known, here = now.recorders + now.sealed, threading.get_ident()
+    missed = [r for t in x._tags if (r := t.recorder()) and r.thread == here and r not in known]
+    if not missed:
+        return _AS_IT_IS
+    recorders = sorted([*now.recorders, *missed], key=lambda recorder: recorder.opened_at)
+    return inside(replace(now, recorders=tuple(recorders)))
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array, backend_of
+from tape.core import recording
 from tape.core.batched import Batched, detached, sample
 from tape.core.journal import Journal
 from tape.core.table import ops
@@ -94,13 +95,14 @@ class View:
         storage.sync(base)
         if self.version == storage.version:
             return
-        if self.key is not NO_KEY:
-            fresh = ops.getitem(base, key=self.key)
-        else:
-            window, part = self.place(x)
-            fresh = ops.strided(base, window=window)
-            if part is not None:
-                fresh = getattr(ops, part)(fresh)
+        with recording.following(base):  # a glance at it while paused must not cut it off
+            if self.key is not NO_KEY:
+                fresh = ops.getitem(base, key=self.key)
+            else:
+                window, part = self.place(x)
+                fresh = ops.strided(base, window=window)
+                if part is not None:
+                    fresh = getattr(ops, part)(fresh)
         if type(fresh._data) is Batched:
             self.place(x)
         x._data, x._spec, self.version = fresh._data, None, storage.version

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from tape.backends import DType, Shape
-from tape.core.gradient_tape import NO_ATTRS, Detail, GradientTape, expand
+from tape.core.gradient_tape import NO_ATTRS, Detail, GradientTape, expand, saved_values
 from tape.core.op import Op
 from tape.core.tensor import Tensor
 
@@ -23,10 +23,13 @@ class Stretch:
         self.tape, self.since = tape, since
         self.outputs = [y._id for y in outputs]
         self.read: dict[int, tuple[Shape, DType]] = {}  # every id that an op of the stretch reads
+        self.saved: list[Any] = []
         work = list(self.outputs)
         while work:
             if (entry := tape.producers.get(work.pop())) is not None:
-                for source, shape, dtype, _, _ in expand(entry)[1]:
+                call = expand(entry)
+                self.saved += saved_values(call)
+                for source, shape, dtype, _, _ in call[1]:
                     if source not in self.read and source > since:
                         work.append(source)
                     self.read[source] = shape, dtype
@@ -44,6 +47,7 @@ class Stretch:
         for output in self.outputs:
             if output in tape.producers:
                 tape.dead.extend(edge[0] for edge in expand(tape.producers[output])[1])
+        self.saved.clear()
         tape.prune()
         alive = [source for source in self.read if source > self.since and source in usage]
         for source in alive:
@@ -51,7 +55,7 @@ class Stretch:
         ids, exact = older + alive, not alive
         edges = [(i, *self.read[i], _picker(k), ()) for k, i in enumerate(ids)]
         several = self.outputs if len(self.outputs) > 1 else ()
-        detail = Detail(False, lambda g: rule(g, ids, exact), (), (), several)
+        detail = Detail(False, lambda g: rule(g, ids, exact), (), (), several, takes_dense=True)
         entry = None, op, edges, NO_ATTRS, detail
         for output in self.outputs:
             usage.setdefault(output, 0)
@@ -65,9 +69,10 @@ def _picker(k: int) -> Callable[[Any], Any]:
     return _PICKERS[k] if k < len(_PICKERS) else itemgetter(k)
 
 
-def tape_over(ids: Iterable[int]) -> GradientTape:
+def tape_over(ids: Iterable[int], takes_shortcuts: bool) -> GradientTape:
     """A tape that tracks the values with these ids, in whatever Tensors it meets them."""
     tape = GradientTape()
+    tape.takes_shortcuts = takes_shortcuts
     for value_id in ids:
         tape.usage[value_id] = 1
         tape.leaves.add(value_id)

@@ -80,7 +80,8 @@ class WriteOperation(TapeOperation):
             edited = _with_part(
                 view.base, window, part, lambda half: self(half, value, *indices, key=key)
             )
-            ops.update(view.base, edited, window=window, key=...)
+            with recording.following(view.base):
+                ops.update(view.base, edited, window=window, key=...)
         else:
             self(view.base, value, *indices, window=window, key=key)
 
@@ -124,10 +125,12 @@ def _with_part(base: Tensor, window: Window, part: str, edit: Callable[[Tensor],
     """The complex elements in a window, after an edit of their real or imaginary parts."""
     if storage.of(base).keeps_identity:  # type: ignore[union-attr]
         base = wrap(storage.stable(base))
-    whole = ops.strided(base, window=window)
-    halves = {name: ops.copy(getattr(ops, name)(whole), order="K") for name in ("real", "imag")}
+    with recording.following(base):  # only the edit itself may be missed by a paused recorder
+        whole = ops.strided(base, window=window)
+        halves = {name: ops.copy(getattr(ops, name)(whole), order="K") for name in ("real", "imag")}
     edit(halves[part])
-    edited: Tensor = ops.complex(halves["real"], halves["imag"])
+    with recording.following(base):
+        edited: Tensor = ops.complex(halves["real"], halves["imag"])
     return edited
 
 
@@ -151,7 +154,8 @@ def record_write(op: Op, x: Tensor, inputs: tuple[Any, ...], attrs: dict[str, An
         # A recorder that is not looking still has to learn that these elements are now constants.
         missed = [tag.recorder() for tag in x._tags if tag not in result._tags]
         value = inputs[1]._data if isinstance(inputs[1], Tensor) else inputs[1]
-        show([r for r in missed if r is not None], op, (x, value, *inputs[2:]), attrs, (result,))
+        constant = x, value, *inputs[2:]
+        show([r for r in missed if r is not None], ops.update.op, constant, attrs, (result,))
     exchange_identity(x, result)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from tape._extras import require
 from tape._roots import attach_derivatives
 from tape.core import recording, storage
+from tape.core.backward import backward
+from tape.core.gradient_tape import GradientTape
 from tape.core.tensor import Tensor, wrap
 from tape.errors import TapeError
 from tape.ops.arrays import alias, as_tensor, cast
@@ -30,6 +32,7 @@ class Trajectory:
     ) -> None:
         self.slope, self.stiff = slope, stiff and y0.dtype.kind != "c"
         self.integrate = require("scipy.integrate", "scipy")
+        self.recorders = recording.frame().recorders
         with recording.no_recording():
             self.guide = self._guide(span, y0.numpy(), **options)
         self.times, self.states = self.guide.t, [y0]
@@ -37,10 +40,10 @@ class Trajectory:
             self.states.append(self._step(start, stop, self.states[-1]))
 
     def _guide(self, span: Any, y0: Any, rtol: Any, atol: Any, max_step: float) -> Any:
-        """SciPy's solution for the state, and for a small disturbance of it.
+        """SciPy's solution for the state, a small disturbance of it, and the parameters' forcing.
 
         Steps that suit the state alone can be far too long for its derivatives: at an equilibrium,
-        any step is exact.
+        any step is exact. So is the integral of the forcing, for a term whose parameter is zero.
         """
         n, rtol = len(y0), max(float(np.min(rtol)), 1e-10)
         atol = np.broadcast_to(atol, n)
@@ -50,19 +53,26 @@ class Trajectory:
             return np.array(self.slope(t, y), y0.dtype).reshape(-1) + np.zeros(n)
 
         def both(t: float, z: Any) -> Any:
-            y, v = z[:n], z[n:]
+            y, v = z[:n], z[n:-1]
             small = 1e-5 / max(np.max(abs(v) / (abs(y) + floor)), 1e-200)
             with np.errstate(all="ignore"):
                 change = (plain(t, y + small * v) - plain(t, y - small * v)) / (2 * small)
-            return np.concatenate([plain(t, y), np.where(np.isfinite(change), change, 0)])
+            slope, forcing = self._forcing(t, y, weights)
+            extra = np.append(change, forcing)
+            return np.concatenate([slope, np.where(np.isfinite(extra), extra, 0)])
 
-        disturbance = (abs(y0) + floor) * np.cos(np.arange(1, n + 1))
+        disturbance, weights = ((abs(y0) + floor) ** k * _irregular(y0) for k in (1, -1))
         options = {"rtol": rtol, "max_step": max_step, "dense_output": self.stiff}
         solve, method = self.integrate.solve_ivp, "Radau" if self.stiff else "RK45"
         budget = _Budget(both, 20 * solve(plain, span, y0, method, atol=atol, **options).nfev + 1e5)
         try:
             guide = solve(
-                budget, span, np.r_[y0, disturbance], method, atol=np.r_[atol, atol], **options
+                budget,
+                span,
+                np.r_[y0, disturbance, 0],
+                method,
+                atol=np.r_[atol, atol, rtol],
+                **options,
             )
         except _Budget.SpentError:
             guide = None
@@ -73,6 +83,15 @@ class Trajectory:
                 'method="Radau" if it is stiff.'
             )
         return guide
+
+    def _forcing(self, t: float, y: Any, weights: Any) -> tuple[Any, Any]:
+        """The slope, and a weighted sum of its derivatives in every tracked value that it reads."""
+        tape = _Follower(self.recorders)
+        with recording.opened(tape):
+            slope = self._slope(t, wrap(y.copy()))
+        found = backward(tape, [(slope, wrap(weights))], list(tape.scales), consume=True)
+        pairs = zip(found, tape.scales.values(), strict=True)
+        return slope.numpy(), sum(np.sum(g.numpy() * w).real for g, w in pairs if g is not None)
 
     def _slope(self, t: float, y: Tensor) -> Any:
         k = cast(alias(as_tensor(self.slope(t, alias(y)))), y.dtype)
@@ -107,6 +126,31 @@ class Trajectory:
             for k, t in zip(np.maximum(before, 0), times, strict=True)
         ])  # fmt: skip
         return ours - storage.constant(ours) + values  # type: ignore[arg-type,no-any-return]
+
+
+def _irregular(like: Any) -> Any:
+    return np.cos(np.arange(1, like.size + 1)).reshape(like.shape)
+
+
+class _Follower(GradientTape):
+    """A tape that watches, as it meets them, the values that some paused recorders would track."""
+
+    def __init__(self, recorders: Sequence[recording.Recorder]) -> None:
+        super().__init__()
+        self.takes_shortcuts, self.recorders = False, recorders
+        self.scales: dict[int, Any] = {}
+
+    def wants(self, variable: Tensor) -> bool:
+        return any(r.wants(variable) for r in self.recorders)
+
+    def sight(self, variable: Tensor) -> None:
+        self.watch(variable)
+        self.scales[variable._id] = (1 + abs(variable._data)) * _irregular(variable)
+
+    def tracks(self, x: Tensor) -> bool:
+        if x._id not in self.usage and any(r.tracks(x) for r in self.recorders):
+            self.sight(x)
+        return x._id in self.usage
 
 
 class _Budget:

@@ -172,3 +172,39 @@ def test_a_loop_of_writes_copies_its_array_only_a_few_times(f, mode, monkeypatch
     tracemalloc.stop()
     assert peak < 6000 * n  # keeping a copy for each step would take 8 n ** 2
     assert f is prefix_recurrence or sum(copied) < 30 * n
+
+
+def test_a_glance_at_a_stale_view_while_paused_keeps_its_gradient():
+    with Tape() as t:
+        x = t.watch(np.array([1.0, 2.0]))
+        y = x * x
+        tail = y[1:]
+        y[0] = 1
+        with tape.no_recording():
+            assert str(tail) == "[4.]"
+        z = tail.sum()
+    assert_close(t.gradient(z, x), [0, 4])
+
+
+@pytest.mark.parametrize(
+    ("write", "expected"),
+    [
+        (lambda y: np.add(y, 1, out=y, where=np.array([True, False])), [0, 3]),
+        (lambda y: np.add.at(y, [0], 1), [0, 3]),
+        (lambda y: y.imag.__setitem__(0, 5), [1, 3]),
+    ],
+)
+def test_every_kind_of_paused_write_cuts_only_what_it_writes(write, expected):
+    with Tape() as t:
+        x = t.watch(np.ones(2))
+        y = x * (1 + 2j)
+        with t.stop_recording():
+            write(y)
+        z = y.real + y.imag
+    assert_close(t.gradient(z, x), expected)
+
+
+def test_a_pullback_survives_writes_to_the_buffer_that_f_returned():
+    buffer = tape.tensor(np.zeros(2))
+    first, _ = (tape.vjp(lambda x: np.square(x, out=buffer), np.full(2, k))[1] for k in (1.0, 3.0))
+    assert_close(first(np.ones(2)), ([2, 2],))

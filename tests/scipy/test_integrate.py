@@ -76,3 +76,12 @@ def test_what_has_no_derivative_here_raises():
     ]:
         with pytest.raises(error):
             tape.grad(f)(1.0)
+
+
+@pytest.mark.parametrize("method", ["RK45", "Radau"])
+def test_a_term_whose_parameter_is_zero_still_sets_the_steps(method):
+    def final(p):
+        slope = lambda t, y: p[0] * np.cos(3 * t) + p[1] + 0 * y  # noqa: E731
+        return solve_ivp(slope, (0, 4), [0.0], method, rtol=1e-7).y[0, -1]
+
+    assert_close(tape.grad(final)(np.array([0.0, 1.0])), [np.sin(12) / 3, 4], 1e-5)
