@@ -49,8 +49,7 @@ def batch(
     mapped: Sequence[bool],
     attrs: Mapping[str, Any],
     size: int,
-) -> tuple[Any, bool]:
-    """The physical result, and whether NumPy would give a scalar if an example has no axes."""
+) -> Any:
     op = operation.op
     is_ufunc = isinstance(op.reference, np.ufunc) and not op.reference.signature
     if op.name in RULES:
@@ -59,9 +58,7 @@ def batch(
         rule = shift_axis
     else:
         rule = align if op.kind is Kind.ELEMENTWISE or op.stacked or is_ufunc else loop
-    key = attrs.get("key") if op.name == "getitem" else None
-    keeps_array = op.name in ("reshape", "copy", "where") or ... in _items(key)
-    return rule(Call(operation, inputs, mapped, size), **attrs), not keeps_array
+    return rule(Call(operation, inputs, mapped, size), **attrs)
 
 
 hooks.batch = batch

@@ -47,6 +47,10 @@ def update_add(x: Array, value: Array, *indices: Array, window: Window | None, k
     """Adds once for each time that an index occurs."""
     target = x if window is None else window.of(x)
     if indices:
+        if target.ndim == 1 and np.ndim(value) and indices[0].ndim > 1:
+            value = np.broadcast_to(
+                value, target[fill(key, indices)].shape
+            )  # NumPy would misread it
         np.add.at(target, fill(key, indices), value)
     else:
         target[key] += value

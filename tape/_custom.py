@@ -24,7 +24,7 @@ from tape.core.operation import offer
 from tape.core.saved import same_bits
 from tape.core.tensor import Tensor, current, wrap
 from tape.errors import NoGradientError, TapeError, describe
-from tape.ops.arrays import as_tensor
+from tape.ops.arrays import alias, as_tensor
 
 Function = Callable[..., Any]
 
@@ -194,7 +194,7 @@ class _Call:
             if not isinstance(leaf, Tensor):
                 return leaf
             x = next(tensors)
-            return read_only(x) if isinstance(x, Tensor) else leaf
+            return read_only(alias(x)) if isinstance(x, Tensor) else leaf
 
         args = nest.map_leaves(revived, self.args)
         y, pullback = self._run(args)

@@ -17,9 +17,11 @@ from tape._rows import (
     one_hots,
     widest_value,
 )
-from tape._transforms import Argnums, Recording, private, select
+from tape._tape import surfacing_our_errors
+from tape._transforms import Argnums, Recording, as_results, private, select
 from tape._values import wants_plain
-from tape.core import nest
+from tape.core import nest, recording
+from tape.core.batched import everything
 from tape.core.tensor import Tensor, current
 from tape.errors import NoGradientError, TapeError
 from tape.ops.arrays import fresh_copy
@@ -34,19 +36,50 @@ def push(f: Function, primals: Sequence[Any], k: int, seeds: Any) -> list[Any]:
     return masked_if_needed(lambda masks: list(push_forward(f, primals, directions, True, masks)))
 
 
-def _by_columns(f: Function, primals: Sequence[Any], widest: int | None) -> tuple[Any, list[Any]]:
-    """The result of `f`, and for each of its leaves the Jacobian for each leaf of `primals`."""
+class _Gauge(recording.Recorder):
+    """Finds the size of the largest value that depends on the arguments."""
+
+    widest = 1
+
+    def retain(self, value_id: int) -> bool:
+        return True
+
+    def record(self, op: Any, inputs: Any, attrs: Any, outputs: Sequence[Tensor]) -> None:
+        self.tag.dead.clear()
+        self.widest = max(self.widest, *[y.size for y in outputs])
+
+
+def _measure(f: Function, primals: Sequence[Any]) -> tuple[Any, int]:
+    gauge, copies = _Gauge(), private(primals, "jacobian")
+    with recording.opened(gauge), surfacing_our_errors():
+        for x in nest.leaves(copies):
+            recording.add_tag(x, gauge.tag)
+            gauge.record(None, (), {}, [x])
+        return as_results(f(*copies), "jacobian"), gauge.widest
+
+
+def _check_same(first: Any, again: Any) -> None:
+    for a, b in zip(nest.leaves(first), nest.leaves(again), strict=True):
+        before, now = everything(current(a)), everything(current(b))
+        if before.shape != now.shape or not np.allclose(
+            before, now, 1e-4, 1e-6 * abs(now).max(initial=0), True
+        ):
+            raise NoGradientError(
+                "A Jacobian in forward mode calls f several times, but f gave different results. "
+                'Move random draws and other side effects out of it, or pass mode="reverse".'
+            )
+
+
+def _by_columns(f: Function, primals: Sequence[Any], result: Any, widest: int) -> list[Any]:
+    """For each leaf of the `result` of `f`, the Jacobian for each leaf of `primals`."""
     sources = nest.leaves(primals)
-    if widest is None:
-        call = Recording("jacobian", f, primals, has_aux=False)
-        widest, result = widest_value(call.tape, *call.targets, *sources), call.result
-        del call
     columns = []
     for k, x in enumerate(sources):
         parts = []
         for run in chunks(x.size, widest):
             seeds = one_hots(run, x.shape).astype(x.dtype)
-            result, dy = push(f, primals, k, seeds)
+            again, dy = push(f, primals, k, seeds)
+            _check_same(result, again)
             blocks = nest.leaves(dy)
             if x.dtype.kind == "c":
                 pairs = zip(blocks, nest.leaves(push(f, primals, k, 1j * seeds)[1]), strict=True)
@@ -61,20 +94,21 @@ def _by_columns(f: Function, primals: Sequence[Any], widest: int | None) -> tupl
             block = joined([blocks[i] for blocks in parts], (x.size, y.size), block_dtype(y, x))
             row.append(block.T.reshape(y.shape + x.shape))
         table.append(row)
-    return result, table
+    return table
 
 
 def _table(f: Function, primals: Sequence[Any], mode: str) -> tuple[Any, list[Any]]:
     if mode == "forward":
-        return _by_columns(f, private(primals, "jacobian"), None)
+        result, widest = _measure(f, primals)
+        return result, _by_columns(f, private(primals, "jacobian"), result, widest)
     call = Recording("jacobian", f, primals, has_aux=False)
     inputs, outputs = (sum(x.size for x in side) for side in (call.sources, call.targets))
     if mode == "auto" and 0 < 2 * inputs <= outputs:  # a forward pass also computes the values
         try:
             widest = widest_value(call.tape, *call.targets, *call.sources)
-            return _by_columns(f, private(primals, "jacobian"), widest)
+            return call.result, _by_columns(f, private(primals, "jacobian"), call.result, widest)
         except NoGradientError:
-            pass  # a custom rule that works only in reverse
+            pass  # a custom rule that works only in reverse, or an f that cannot be run again
     return call.result, [by_rows(call.tape, y, call.sources, call.ids) for y in call.targets]
 
 

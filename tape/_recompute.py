@@ -37,7 +37,9 @@ def recompute(f: Function) -> Function:
     op = Op(f"recompute({getattr(f, '__name__', 'f')})", Kind.GENERAL, f, ())
 
     def call(arguments: Any) -> Any:
-        args, kwargs = nest.map_leaves(lambda x: _argument(x, writable=False), arguments)
+        args, kwargs = nest.map_leaves(
+            lambda x: _argument(x, "A function under recompute"), arguments
+        )
         return f(*args, **kwargs)
 
     @functools.wraps(f)
@@ -69,7 +71,8 @@ def iterate(step: Function, state: Any, n: int, checkpoints: int | None = None) 
             f"iterate needs n >= 0 and checkpoints >= 1, but got {n} and {checkpoints}."
         )
     op = Op(f"iterate({getattr(step, '__name__', 'step')})", Kind.GENERAL, step, ())
-    histories = {tape: _History(step, slots) for tape in _open_tapes()}
+    advance = _Advance(step)
+    histories = {tape: _History(advance, slots) for tape in _open_tapes()}
     state = _synced(nest.map_leaves(_argument, state))
     next_stop, free = 0, slots
     for i in range(n):
@@ -81,12 +84,41 @@ def iterate(step: Function, state: Any, n: int, checkpoints: int | None = None) 
                 history.stack.append((i, _Kept(state, tape)))
             next_stop, free = i + _stride(n - i, free), free - 1
         sources = {tape: functools.partial(history.state, i) for tape, history in histories.items()}
-        state = _run_collapsed(op, functools.partial(_advance, step, i), state, sources)
+        state = _run_collapsed(op, functools.partial(advance, i), state, sources)
     return state
 
 
-def _advance(step: Function, i: int, state: Any) -> Any:
-    return step(i, nest.map_leaves(_argument, state))
+class _Advance:
+    """A step, on a state whose arrays are copies.
+
+    Copies do not see each other's writes, so arrays that shared memory may not be written.
+    """
+
+    def __init__(self, step: Function) -> None:
+        self.step = step
+        self.shared: dict[int, list[bool]] = {}
+
+    def __call__(self, i: int, state: Any) -> Any:
+        leaves = nest.leaves(state)
+        locks = self.shared.get(i) or [False] * len(leaves)
+        who = "A step of iterate, after putting arrays that share memory into the state,"
+        copies = [
+            _argument(x, who if lock else None) for x, lock in zip(leaves, locks, strict=True)
+        ]
+        state = self.step(i, nest.rebuild(state, copies))
+        leaves = nest.leaves(state)
+        arrays = [x for x in leaves if isinstance(x, Tensor) and x.ndim]
+        locks = (
+            [
+                isinstance(x, Tensor) and sum(np.shares_memory(x, other) for other in arrays) > 1
+                for x in leaves
+            ]
+            if len({id(storage.base_of(x)) for x in arrays}) < len(arrays)
+            else []
+        )
+        if any(locks):
+            self.shared[i + 1] = locks
+        return state
 
 
 def _stride(steps: int, slots: int) -> int:
@@ -122,7 +154,7 @@ class _History:
         while at < i:
             stop = min(at + _stride(i + 1 - at, self.slots - len(self.stack) + 1), i)
             for k in range(at, stop):
-                state = _advance(self.step, k, state)
+                state = self.step(k, state)
             if (at := stop) < i:
                 self.stack.append((at, _Kept(_synced(state), None)))
         return state
@@ -155,17 +187,14 @@ def _synced(values: Any) -> Any:
     return values
 
 
-def _argument(x: Any, writable: bool = True) -> Any:
+def _argument(x: Any, locked_for: str | None = None) -> Any:
     """A value as the function gets it: one that it cannot change for anybody else."""
     if isinstance(x, Tensor):
-        return alias(x) if writable else read_only(alias(x), "A function under recompute")
+        return read_only(alias(x), locked_for) if locked_for else alias(x)
     if type(x) is not np.ndarray:
         return x
-    return (
-        wrap(HOST.copy(x))
-        if writable and is_inexact(x.dtype) and recording.is_active()
-        else x.copy("K")
-    )
+    takes_writes = not locked_for and is_inexact(x.dtype) and recording.is_active()
+    return wrap(HOST.copy(x)) if takes_writes else x.copy("K")
 
 
 def _run_collapsed(

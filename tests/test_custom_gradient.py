@@ -167,3 +167,14 @@ def test_keyword_arrays_may_change_afterwards():
     pullback = tape.vjp(lambda x: scale(x, w=w), np.ones(2))[1]
     w *= 9
     assert_close(pullback(np.ones(2)), ([1, 1],))
+
+
+def test_nested_modes_leave_the_callers_tensors_as_they_were():
+    def f(x):
+        a = x * 1
+        head = a[:1]
+        y = reusing_exp(head)
+        a[0] = 7 * x[1]
+        return head * y
+
+    check_gradients(f, np.array([0.5, 1.0]), order=2)

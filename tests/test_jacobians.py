@@ -97,3 +97,28 @@ def test_least_squares_takes_our_jacobian():
     assert_close(
         scipy.optimize.least_squares(residuals, [1, 1], jacobian(residuals)).x, [2, 3], 1e-6
     )
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_elements_may_be_swapped_and_filled_in(mode):
+    def f(x):
+        out = np.zeros_like(x, shape=4)
+        out[0] = x @ x
+        out[1] = x[1]
+        out[0], out[1] = out[1], out[0]
+        return out
+
+    xs = np.array([[1.0, 2.0], [3.0, 4.0]])
+    assert_close(
+        tape.vmap(jacobian(f, mode=mode))(xs), [[[0, 1], 2 * x, [0, 0], [0, 0]] for x in xs]
+    )
+
+
+def test_a_function_with_side_effects_goes_in_reverse_or_raises():
+    def f(x, calls):
+        calls += 1
+        return np.tile(x, 4) * calls
+
+    assert_close(jacobian(f)(np.ones(1), np.zeros(1)), np.ones((4, 1)))
+    with pytest.raises(TapeError, match="different results"):
+        jacobian(f, mode="forward")(np.ones(1), np.zeros(1))

@@ -178,3 +178,13 @@ def test_masks_pass_in_and_out():
     x = np.array([-1.0, 4.0])
     assert_close(grad(lambda x: np.where(x > 0, recompute(np.sqrt)(x), 0).sum())(x), [0, 0.25])
     assert_close(grad(lambda x: recompute(lambda y: y[1])(np.sqrt(x)))(x), [0, 0.25])
+
+
+def test_a_write_to_parts_of_the_state_that_share_memory_raises():
+    def step(i, state):
+        u, tail = state
+        tail *= 2
+        return u, u[1:]
+
+    with pytest.raises(TapeError, match="share memory"):
+        grad(lambda x: iterate(step, (x, x * 1), 3)[0].sum())(np.ones(3))

@@ -127,3 +127,11 @@ def test_bad_uses_raise():
         sparse_jacobian(lambda x: x[rng.permutation(20)])(np.ones(20))
     with pytest.raises(tape.GradientLostError):
         tape.grad(lambda x: sparse_jacobian(np.sin)(x).sum())(np.ones(2))
+
+
+def test_recompute_has_one_structure_in_both_modes():
+    def f(x):
+        return np.append(tape.recompute(lambda x: x * x[0])(x), x.sum())
+
+    x = np.arange(20.0)
+    assert_close(sparse_jacobian(f)(x).toarray(), tape.jacobian(f)(x))

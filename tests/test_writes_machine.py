@@ -60,7 +60,12 @@ def in_place(target, key, value):
     target -= np.mean(value)
 
 
-WRITES = [assign, assign, add, scale, through_out, in_place, np.add.at]
+def swap(target, key, value):
+    first, last = (0,) * target.ndim, (-1,) * target.ndim
+    target[first], target[last] = target[last], target[first]
+
+
+WRITES = [assign, assign, swap, add, scale, through_out, in_place, np.add.at]
 
 
 def fitted(source, shape, dtype):
@@ -154,6 +159,12 @@ class Program(RuleBasedStateMachine):
 
         check_gradients(everything, *self.inputs, order=2)
         x, y = self.inputs
+
+        def total(x):
+            return sum(np.sum(abs(a) ** 2) for a in everything(x, tape.tensor(y)))
+
+        columns = tape.jacobian(total, mode="forward")(x)
+        np.testing.assert_allclose(columns, tape.grad(total)(x), rtol=1e-9, atol=1e-9)
         batch = tape.vmap(everything, (None, 0))(tape.tensor(x), np.stack([y * 0.5, y]))
         with tape.Tape():
             for got, expected in zip(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from tape.backends import Shape
 from tape.core import recording
 from tape.core.op import Kind, Op
+from tape.core.table import ops
 from tape.core.tensor import Tensor, peek
 
 
@@ -36,6 +38,7 @@ class Structure(recording.Recorder):
         self.steps: list[Step] = []
         self.argument = self.result = Operand(None, ())
         self.widest = 1
+        self._counter = itertools.count()
         self._numbers: dict[int, int] = {}
 
     def watch(self, x: Tensor) -> None:
@@ -48,6 +51,9 @@ class Structure(recording.Recorder):
     def record(
         self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: Sequence[Tensor]
     ) -> None:
+        if op is ops.copy.op:  # recorders add copies of their own, which must make no difference
+            self._numbers[outputs[0]._id] = self._numbers[inputs[0]._id]
+            return
         moves = op.kind in (Kind.LINEAR, Kind.MULTILINEAR, Kind.WRITE)
         operands = []
         for position, x in enumerate(inputs):
@@ -65,7 +71,7 @@ class Structure(recording.Recorder):
         self._numbers.clear()
 
     def _number(self, x: Tensor) -> Operand:
-        self._numbers[x._id] = len(self._numbers)
+        self._numbers[x._id] = next(self._counter)
         self.widest = max(self.widest, x.size)
         return self._operand(x)
 

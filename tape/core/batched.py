@@ -73,6 +73,16 @@ class Batched:
         self.backend.to_host(self)
 
 
+def _gives_scalar(name: str, is_view: bool, x: Any, attrs: Mapping[str, Any]) -> bool:
+    """Whether NumPy gives a scalar, and not a 0-d array, if an op's result has no axes."""
+    if name == "getitem":
+        key = attrs["key"]
+        return ... not in (key if isinstance(key, tuple) else (key,))
+    if is_view or name in ("copy", "astype"):
+        return bool(x._data.is_scalar)
+    return name not in ("where", "keep")
+
+
 def sample(data: Array) -> Array:
     """`data`, or one example of it, for questions of layout."""
     return data.sample if type(data) is Batched else data
@@ -143,7 +153,12 @@ class Level:
         mapped = [self.holds(x) for x in inputs]
         physical = [x._data.batch if m else x for x, m in zip(inputs, mapped, strict=True)]
         with recording.inside(self.outside()):
-            result, is_scalar = hooks.batch(operation, physical, mapped, attrs, self.size)
+            result = hooks.batch(operation, physical, mapped, attrs, self.size)
+            is_scalar = _gives_scalar(operation.op.name, operation.op.view, inputs[0], attrs)
+            if is_scalar and operation.op.view and result.ndim == 1:
+                result = hooks.alias(
+                    result
+                )  # a scalar does not follow later writes, as a view would
         if isinstance(result, tuple):
             return tuple([Batched(batch, self) for batch in result])
         return result if result is None else Batched(result, self, is_scalar)

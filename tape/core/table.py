@@ -20,7 +20,7 @@ class _Hooks:
 
     alias: Callable[[Any], Any]
     asarray: Callable[[Any], Any]
-    batch: Callable[..., tuple[Any, bool]]
+    batch: Callable[..., Any]
 
 
 ops = _Table()

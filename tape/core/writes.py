@@ -75,7 +75,10 @@ class WriteOperation(TapeOperation):
             self(view.base, value, key=view.key)
             return
         window, part = view.place(x)
-        if part is not None:
+        items = key if isinstance(key, tuple) else (key,)
+        if part is not None and not indices and ... not in items:  # edit no more than is written
+            self(ops.getitem(x, key=(*items, ...)), value, key=...)
+        elif part is not None:
             view.storage.check_write(view.base, value)
             edited = _with_part(
                 view.base, window, part, lambda half: self(half, value, *indices, key=key)
@@ -107,7 +110,7 @@ def _enter_batch(x: Tensor, home: Storage, level: Level) -> None:
     """Give each example its own `x`, if they still share one."""
     if level.holds(x):
         return
-    if home.born < level.since:
+    if home.born < level.depth:
         raise TapeError(
             f"Under vmap, a value that differs between examples was written to an array "
             f"({describe(x)}) that was made outside. Make the array inside the function."

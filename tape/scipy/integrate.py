@@ -123,6 +123,8 @@ def _plain(values: _Any) -> _Any:
 
 
 def _initial(y0: _Any) -> _Any:
+    if _recording.frame().batching:
+        raise _TapeError("SciPy's solvers cannot run under vmap. Stack the systems into one.")
     state = _arrays.alias(_arrays.as_tensor(y0))
     return _arrays.cast(state, complex if state.dtype.kind == "c" else float)
 

@@ -208,3 +208,9 @@ def test_a_pullback_survives_writes_to_the_buffer_that_f_returned():
     buffer = tape.tensor(np.zeros(2))
     first, _ = (tape.vjp(lambda x: np.square(x, out=buffer), np.full(2, k))[1] for k in (1.0, 3.0))
     assert_close(first(np.ones(2)), ([2, 2],))
+
+
+def test_add_at_broadcasts_a_row_of_values():
+    x = tape.tensor(np.zeros(3))
+    np.add.at(x, np.array([[0, 1], [0, 2]]), np.array([1.0, 10.0]))
+    assert_close(x, [2, 10, 10])
