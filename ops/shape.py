@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tape.backends import Array, Shape
+from tape.core import storage
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.core.table import ops
@@ -69,6 +70,8 @@ def reshape_(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = Non
 @implements(np.ravel)
 def ravel(a: Any, order: Any = "C") -> Array:
     x = asarray(a)
+    if isinstance(x, Tensor):
+        storage.of(x)  # closes any gaps between the examples of a vmap
     if order in ("K", "k"):
         x = transpose(x, axes=axis_order(np.empty_like(x._data if isinstance(x, Tensor) else x)))
     elif _is_fortran(x, order):

@@ -46,15 +46,15 @@ class ForwardAccumulator:
             t if t is None else asarray(t) for t in nest.matching(primals, tangents, "tangents")
         ]
         self._recorder = Accumulator(_level_for(given) if batched else None)
-        self._tangents = [self._checked(x, t) for x, t in zip(self._primals, given, strict=True)]
+        self._tangents = [t if t is None else as_tensor(t) for t in given]
         self._masks_zeros = True
+        for x, t in zip(self._primals, self._tangents, strict=True):
+            if t is not None:
+                gradient_like(x, self._logical(t), "A tangent")
 
-    def _checked(self, x: Tensor, tangent: Any) -> Tensor | None:
+    def _logical(self, tangent: Tensor) -> Tensor:
         level = self._recorder.level
-        if tangent is None:
-            return None
-        tangent = alias(as_tensor(tangent))
-        return gradient_like(x, tangent if level is None else level.pack(tangent), "A tangent")
+        return tangent if level is None else level.pack(tangent)
 
     def __enter__(self) -> Self:
         recorder = self._recorder
@@ -72,7 +72,7 @@ class ForwardAccumulator:
         recorder = self._recorder
         current(x)
         with recorder.own_arithmetic():
-            t = cast(t, x.dtype)
+            t = cast(self._logical(alias(t)), x.dtype)
             # An element that does not move contributes nothing, even where the slope is infinite.
             # That holds for the derivative with respect to the tangent only if there is none.
             masked = self._masks_zeros and not recording.is_tracked(t)

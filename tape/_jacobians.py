@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tape._forward import push_forward
 from tape._rows import (
     block_dtype,

@@ -96,3 +96,13 @@ def test_variables_views_and_pauses():
 
 def test_hvp_of_two_arguments():
     assert_close(tape.hvp(lambda a, b: a * a * b, (2.0, 3.0), (1.0, 10.0)), (46, 4))
+
+
+def test_accumulators_nest_in_order_of_entry_not_of_making():
+    x, u = tensor(2.0), tensor(1.0)
+    inner, outer = ForwardAccumulator(x, u), ForwardAccumulator(u, 1.0)
+    with outer:
+        with inner:
+            y = x * x
+        slope = inner.jvp(y)
+    assert_close(outer.jvp(slope), 4)

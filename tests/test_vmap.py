@@ -137,3 +137,22 @@ def test_what_cannot_be_batched_raises(f, reason):
 def test_wrong_axes_raise(in_axes):
     with pytest.raises(TapeError, match=r"vmap|in_axes"):
         vmap(np.add, in_axes)(X, W)
+
+
+def test_a_paused_first_write_cuts_only_its_element():
+    def f(x):
+        y = x * x
+        with tape.no_recording():
+            y[0] = 7
+        return y.sum()
+
+    assert_close(grad(lambda x: vmap(f)(x).sum())(X), 2 * X * [0, 1, 1])
+
+
+def test_ravel_is_a_view_wherever_the_batch_axis_is():
+    def f(x):
+        y = x * 1
+        y.ravel()[0] = 9
+        return y
+
+    assert_close(vmap(f, 1)(X), [f(x) for x in X.T])

@@ -186,5 +186,5 @@ class Level:
         raise NotBatchableError(
             f"A value under vmap ({describe(array)}) differs between examples, so it cannot become "
             "a Python number, a condition, a size or a plain array. Use np.where for a branch, "
-            "and `import tape.numpy as np` to build arrays."
+            "`import tape.numpy as np` to build arrays, and tape.tensor(a) to index a plain one."
         )

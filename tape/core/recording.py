@@ -160,10 +160,14 @@ def including(recorder: Recorder) -> Frame:
 def following(x: Tensor) -> AbstractContextManager[None]:
     """A block that this thread's recorders of `x` all see, even if they are paused or closed."""
     now = frame()
-    if not x._tags or (now.solo and x._tags is now.solo.tags):
+    if now.solo and x._tags is now.solo.tags:
         return _AS_IT_IS
+    tags = x._tags
+    while hasattr(x._data, "batch"):
+        x = x._data.batch
+        tags += x._tags
     known, here = now.recorders + now.sealed, threading.get_ident()
-    missed = [r for t in x._tags if (r := t.recorder()) and r.thread == here and r not in known]
+    missed = {r for t in tags if (r := t.recorder()) and r.thread == here and r not in known}
     if not missed:
         return _AS_IT_IS
     recorders = sorted([*now.recorders, *missed], key=lambda recorder: recorder.opened_at)

@@ -62,7 +62,7 @@ class Storage:
             journal = self.journal() if self.journal else None
             if journal is None or journal.note(window, key):
                 return
-        x._data = backend_of(x._data).copy(x._data)
+        _move(x)
         self.renew(exclusive=True)
 
 
@@ -115,9 +115,18 @@ def of(x: Tensor) -> Storage | View:
     if x._storage is None:
         data = x._data
         if not (data.flags.behaved and (data.flags.forc or _is_dense(sample(data)))) and data.shape:
-            x._data = backend_of(data).copy(data)  # windows count on a base without gaps
+            _move(x)  # windows count on a base without gaps
         x._storage = Storage(x._id)
     return x._storage
+
+
+def _move(x: Tensor) -> None:
+    """Give `x` a dense copy of its buffer. Under vmap that is an op, which no pause may hide."""
+    if type(x._data) is Batched:
+        with recording.following(x):
+            x._data = x._data.backend.copy(x._data)
+    else:
+        x._data = backend_of(x._data).copy(x._data)
 
 
 def _is_dense(array: Array) -> bool:

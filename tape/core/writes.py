@@ -115,7 +115,8 @@ def _enter_batch(x: Tensor, home: Storage, level: Level) -> None:
             f"Under vmap, a value that differs between examples was written to an array "
             f"({describe(x)}) that was made outside. Make the array inside the function."
         )
-    x._data, x._spec = level.spread(x), None
+    with recording.following(x):
+        x._data, x._spec = level.spread(x), None
     home.renew(exclusive=True)
     # The recorders outside follow the physical Tensor from here on.
     old = wrap(None)

@@ -14,6 +14,7 @@ from tape._extras import require as _require
 from tape._mirror import mirror as _mirror
 from tape._values import to_plain as _to_plain
 from tape.core import recording as _recording
+from tape.core.tensor import Tensor as _Tensor
 from tape.errors import NoGradientError as _NoGradientError
 from tape.errors import TapeError as _TapeError
 from tape.ops import arrays as _arrays
@@ -50,6 +51,8 @@ def solve_ivp(
         )
     span, t_eval = tuple(map(float, t_span)), None if t_eval is None else _np.asarray(t_eval)
     state = _initial(y0)
+    if dense_output and args is not None:  # `sol` will call `fun` again, perhaps after writes
+        args = [_arrays.alias(x) if isinstance(x, _Tensor) else x for x in args]
 
     def slope(t: float, y: _Any) -> _Any:
         return fun(t, y[:, None] if vectorized else y, *(() if args is None else args))
