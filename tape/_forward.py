@@ -10,7 +10,7 @@ import numpy as np
 
 from tape._tape import check_recorded, surface_our_error
 from tape._transforms import as_results, as_target, grad, private
-from tape._values import deliver, gradient_like, to_plain, wants_plain, zeros_like
+from tape._values import deliver, gradient_like, released, to_plain, wants_plain, zeros_like
 from tape.core import nest, recording, storage
 from tape.core.batched import Level
 from tape.core.forward import Accumulator
@@ -18,7 +18,7 @@ from tape.core.tensor import Tensor, current, is_inexact
 from tape.core.vspace import Dense, VSpace
 from tape.core.writes import rebase_on
 from tape.errors import NotWatchedError, TapeError, describe
-from tape.ops.arrays import alias, as_tensor, asarray, cast, fresh_copy
+from tape.ops.arrays import alias, as_tensor, asarray, cast
 
 Function = Callable[..., Any]
 
@@ -109,7 +109,7 @@ class ForwardAccumulator:
         tangent = recorder.tangents.get(y._id)
         with recorder.own_arithmetic():
             t = zeros_like(y) if tangent is None else VSpace(recorded=True).clean(tangent)
-            return fresh_copy(t if level is None else level.unpack(t), "C")  # type: ignore[no-any-return]
+            return alias(t if level is None else level.unpack(t))
 
 
 def _level_for(tangents: Sequence[Any]) -> Level:
@@ -144,7 +144,11 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
     plain = wants_plain(primals, tangents)
     y, dy = push_forward(f, primals, tangents)
     pairs = zip(nest.leaves(dy), nest.leaves(y), strict=True)
-    return to_plain(y) if plain else y, nest.rebuild(y, [deliver(*pair, plain) for pair in pairs])
+    slopes = [deliver(*pair, plain=False) for pair in pairs]
+    del dy, pairs
+    return (
+        (to_plain(y), nest.rebuild(y, released(slopes))) if plain else (y, nest.rebuild(y, slopes))
+    )
 
 
 def hvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, ...]:

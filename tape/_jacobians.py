@@ -21,12 +21,12 @@ from tape._rows import (
 )
 from tape._tape import surfacing_our_errors
 from tape._transforms import Argnums, Recording, as_results, private, select
-from tape._values import wants_plain
+from tape._values import released, wants_plain
 from tape.core import nest, recording
 from tape.core.batched import everything
 from tape.core.tensor import Tensor, current
 from tape.errors import NoGradientError, TapeError
-from tape.ops.arrays import fresh_copy
+from tape.ops.arrays import alias, in_order
 
 Function = Callable[..., Any]
 
@@ -131,18 +131,12 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str = "auto") -> Function:
         g, primals = select("jacobian", f, argnums, args, kwargs)
         result, table = _table(g, primals, mode)
         like = tuple(primals) if isinstance(argnums, Sequence) else primals[0]
-        rows = [nest.rebuild(like, [handed_over(block, plain) for block in row]) for row in table]
-        return nest.rebuild(result, rows)
+        blocks = [in_order(block, "C") for row in table for block in row]
+        table.clear()
+        remaining = iter(released(blocks) if plain else map(alias, blocks))
+        return nest.map_leaves(lambda _: nest.rebuild(like, remaining), result)
 
     return wrapper
-
-
-def handed_over(block: Tensor, plain: bool) -> Any:
-    """A block in C order and in memory of its own."""
-    data = block._data
-    if not (plain and data.flags.c_contiguous and data.flags.writeable):
-        block = fresh_copy(block, "C")
-    return current(block) if plain else block
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:

@@ -14,6 +14,7 @@ from tape.core.gradient_tape import GradientTape
 from tape.core.tensor import Tensor, current, wrap
 from tape.core.vspace import Dense, Masked
 from tape.errors import TapeError, describe
+from tape.ops.arrays import cast
 
 _CHUNK_ELEMENTS = 1 << 19
 """The most that one array of a batched pass should hold. It bounds memory, and suits the cache."""
@@ -97,7 +98,7 @@ def joined(parts: Sequence[Any], shape: tuple[int, ...], dtype: Any) -> Any:
     if not parts:
         return wrap(np.zeros(shape, dtype))
     whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    return whole.reshape(shape).astype(dtype, copy=False)
+    return cast(whole if whole.shape == shape else whole.reshape(shape), dtype)
 
 
 def by_rows(

@@ -25,7 +25,7 @@ from tape.errors import (
     TapeError,
     describe,
 )
-from tape.ops.arrays import fresh_copy
+from tape.ops.arrays import alias, fresh_copy, in_order
 
 
 def surface_our_error(error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -176,7 +176,7 @@ class Tape:
         targets = [self._as_target(y) for y in nest.leaves(target)]
         with self._answering():
             rows = [by_rows(self._recorder, y, wanted, ids) for y in targets]
-            rows = [[fresh_copy(block, "C") for block in row] for row in rows]
+            rows = [[alias(in_order(block, "C")) for block in row] for row in rows]
         return nest.rebuild(target, [nest.rebuild(sources, row) for row in rows])
 
     def batch_jacobian(self, target: Any, source: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """Users' values on their way into a derivative and out of it."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from tape.backends import HOST
 from tape.core import nest, recording, storage
 from tape.core.table import ops
-from tape.core.tensor import Tensor, wrap
+from tape.core.tensor import Tensor, current, wrap
 from tape.errors import TapeError, describe
 from tape.ops.arrays import alias, asarray, is_scalar
 
@@ -62,6 +63,18 @@ def to_plain(values: Any) -> Any:
 
 def _plain_copy(x: Any) -> Any:
     return ops.copy(storage.stable(x), order="K") if isinstance(x, Tensor) else x
+
+
+def released(tensors: list[Any]) -> list[Any]:
+    """Plain arrays for Tensors that the caller is done with, and whose list this empties.
+
+    Only those whose memory something else still holds are copied.
+    """
+    arrays = [current(x) for x in tensors] + [np.empty(1)]
+    tensors.clear()
+    counts = [sys.getrefcount(array) for array in arrays]  # the last is that of an unshared one
+    pairs = zip(arrays[:-1], counts, strict=False)
+    return [a if n == counts[-1] and HOST.is_whole(a) else ops.copy(a, order="K") for a, n in pairs]
 
 
 def deliver(gradient: Tensor, like: Tensor, plain: bool) -> Any:

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tape._tape import surfacing_our_errors
 from tape._transforms import as_target
-from tape._values import as_source, to_plain, wants_plain
+from tape._values import as_source, released, wants_plain
 from tape.core import nest
 from tape.core.batched import Level
 from tape.core.tensor import Tensor
@@ -31,9 +31,8 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         out_axes: Where the mapped axis goes in each result, given in the same way.
     """
 
-    @functools.wraps(f)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        plain = wants_plain(args, kwargs)
+    def run(args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
+        """The structure of the result, and its leaves."""
         leaves, axes = nest.leaves(args), list(_axes(args, in_axes, "in_axes"))
         batches = {
             i: _batch_first(x, axis)
@@ -51,8 +50,13 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         with level.entered(), surfacing_our_errors():
             result = f(*nest.rebuild(args, examples), **kwargs)
             pairs = zip(nest.leaves(result), _axes(result, out_axes, "out_axes"), strict=True)
-            result = nest.rebuild(result, [_unbatch(level, y, axis) for y, axis in pairs])
-        return to_plain(result) if plain else result
+            return nest.map_leaves(id, result), [_unbatch(level, y, axis) for y, axis in pairs]
+
+    @functools.wraps(f)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        plain = wants_plain(args, kwargs)
+        structure, results = run(args, kwargs)
+        return nest.rebuild(structure, released(results) if plain else results)
 
     return wrapper
 

@@ -45,6 +45,10 @@ class NumPyBackend:
     def copy(self, array: Array, order: str = "K") -> Array:
         return memory.copy(array, order=order)
 
+    def is_whole(self, array: Array) -> bool:
+        """Whether `array` is the owner of its memory, and not a view."""
+        return array.base is None or memory.is_lent(array)
+
     def address(self, array: Array) -> int:
         address: int = array.__array_interface__["data"][0]
         return address

@@ -92,6 +92,10 @@ def empty(shape: Shape, dtype: DType) -> Array:
     return _POOL.lend(shape, dtype, nbytes)
 
 
+def is_lent(array: Array) -> bool:
+    return type(array.base) is _Block
+
+
 def in_c_order(shape: Shape, strides: Shape) -> bool:
     """Whether the axes that an array really steps along run from slowest to fastest."""
     steps = [abs(step) for step, n in zip(strides, shape, strict=True) if step and n > 1]

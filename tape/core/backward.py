@@ -16,7 +16,7 @@ from tape.core.gradient_tape import ELEMENT, Call, Detail, Edge, Entry, Gradient
 from tape.core.op import Kind, Part
 from tape.core.pending import Pending
 from tape.core.saved import as_array, as_tensor
-from tape.core.table import ops
+from tape.core.table import hooks, ops
 from tape.core.tensor import Tensor, current, wrap
 from tape.core.vspace import Dense, Indexed, VSpace, as_dense, negate
 
@@ -80,8 +80,12 @@ def _leave(space: VSpace, g: Dense | None) -> Tensor | None:
     if g is None:
         return None
     values = space.plain(g)
-    if values.dtype.kind == "c" or not g.owned:
-        values = _conjugate(values) if values.dtype.kind == "c" else ops.copy(values, order="C")
+    if values.dtype.kind == "c":
+        values = _conjugate(values)
+    elif isinstance(values, Tensor) and (values._data.flags.forc and values._storage is None):
+        values = hooks.alias(values)  # which a write would part from the others
+    elif not g.owned:
+        values = ops.copy(values, order="C")
     g.owned = False  # a source may be asked for twice
     return values if isinstance(values, Tensor) else wrap(values)
 

@@ -9,6 +9,7 @@ those outside it the physical ones, so neither needs to know of batching.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -46,8 +47,9 @@ class Batched:
 
     def __init__(self, batch: Tensor, level: Level, is_scalar: bool = True) -> None:
         self.batch, self.backend = batch, level
-        self.shape, self.dtype, self.ndim = batch.shape[1:], batch.dtype, batch.ndim - 1
-        self.size = int(np.prod(self.shape)) if not level.size else batch.size // level.size
+        data = batch._data
+        self.shape, self.dtype, self.ndim = data.shape[1:], data.dtype, data.ndim - 1
+        self.size = math.prod(self.shape)
         self.is_scalar = is_scalar and not self.shape
 
     @property
@@ -128,10 +130,9 @@ class Level:
     def outside(self) -> recording.Frame:
         """The frame for physical ops."""
         frame = recording.frame()
-        outer = tuple([r for r in frame.recorders if r.opened_at < self.since])
-        if len(outer) == len(frame.recorders):
-            return frame
-        return replace(frame, recorders=outer, quiet=True)
+        if frame.recorders and frame.recorders[-1].opened_at > self.since:
+            return frame.before(self.since)
+        return frame
 
     def pack(self, batch: Tensor) -> Tensor:
         """The logical Tensor for a physical one, which nobody may write from now on."""

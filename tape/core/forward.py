@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,10 +61,8 @@ class Accumulator(recording.Recorder):
 
     @contextmanager
     def own_arithmetic(self) -> Iterator[None]:
-        frame = recording.frame()
-        outer = tuple([r for r in frame.recorders if r.opened_at < self.opened_at])
         with (
-            recording.inside(replace(frame, recorders=outer, quiet=True, exits=None)),
+            recording.inside(recording.frame().before(self.opened_at)),
             nullcontext() if self.level is None else self.level.entered(),
             np.errstate(all="ignore"),
         ):
@@ -74,27 +71,43 @@ class Accumulator(recording.Recorder):
     def record(
         self, op: Op, inputs: Sequence[Any], attrs: Mapping[str, Any], outputs: Sequence[Tensor]
     ) -> None:
-        self.prune()
+        if self.tag.dead:
+            self.prune()
         for output in outputs:
             self.usage[output._id] = 1
         given = [self.tangents.get(x._id) if isinstance(x, Tensor) else None for x in inputs]
         if not any(given):
             return
-        with self.own_arithmetic():
-            space = VSpace(recorded=True)
-            if op.kind is Kind.WRITE:
-                self.tangents[outputs[0]._id] = self._write(space, op, given, inputs, attrs)
-                return
-            bare = outputs
-            if not recording.frame().recorders:  # untagged operands take shortcuts
-                inputs, bare = _untagged(inputs), _untagged(outputs)
-            results = tangents.push(space, op, given, inputs, attrs, bare)
-            changing = any(t.owned or t.borrowed for t in given if t)
-            for output, t in zip(outputs, results, strict=True):
-                if t is not None:
-                    t.owned = False
-                    t.borrowed = changing and isinstance(output._storage, storage.View)
-                    self.tangents[output._id] = _frozen(t) if changing and not t.borrowed else t
+        if self.level is None:  # `own_arithmetic`, written out for speed
+            with recording.inside(recording.frame().before(self.opened_at)):
+                self._quietly(op, given, inputs, attrs, outputs)
+        else:
+            with self.own_arithmetic():
+                self._push(op, given, inputs, attrs, outputs)
+
+    def _push(
+        self,
+        op: Op,
+        given: Sequence[Dense | None],
+        inputs: Sequence[Any],
+        attrs: Mapping[str, Any],
+        outputs: Sequence[Tensor],
+    ) -> None:
+        space, bare = VSpace(recorded=True), outputs
+        if op.kind is Kind.WRITE:
+            self.tangents[outputs[0]._id] = self._write(space, op, given, inputs, attrs)
+            return
+        if not recording.frame().recorders:  # untagged operands take shortcuts
+            inputs, bare = _untagged(inputs), _untagged(outputs)
+        results = tangents.push(space, op, given, inputs, attrs, bare)
+        changing = [t for t in given if t and (t.owned or t.borrowed)]
+        for output, t in zip(outputs, results, strict=True):
+            if t is not None:
+                t.owned = False
+                t.borrowed = bool(changing) and isinstance(output._storage, storage.View)
+                self.tangents[output._id] = _frozen(t) if changing and not t.borrowed else t
+
+    _quietly = np.errstate(all="ignore")(_push)
 
     def _write(
         self,
@@ -132,4 +145,10 @@ def _frozen(t: Dense) -> Dense:
 
 
 def _untagged(values: Sequence[Any]) -> list[Any]:
-    return [wrap(x._data) if isinstance(x, Tensor) and x._tags else x for x in values]
+    return [_twin(x) if isinstance(x, Tensor) and x._tags else x for x in values]
+
+
+def _twin(x: Tensor) -> Tensor:
+    twin = wrap(x._data)
+    twin._spec = x._spec
+    return twin

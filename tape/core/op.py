@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,7 +19,7 @@ from tape.errors import NoGradientError
 # real numbers. The conjugate is taken where gradients enter and leave a backward pass.
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     """The structure of an op, from which all but its rules follows."""
 
     ELEMENTWISE = auto()

@@ -102,11 +102,21 @@ class Frame:
     """Memory that is older than this id may not be written, as the code may be run again."""
     solo: Any = field(init=False, default=None)
     """The GradientTape that is recording alone, if there is one."""
+    _earlier: dict[int, Frame] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         alone = len(self.recorders) == 1 and not (self.sealed or self.batching)
         if alone and self.recorders[0].takes_shortcuts:
             self.solo = self.recorders[0]
+
+    def before(self, time: int) -> Frame:
+        """The frame with only the recorders that were open before this id."""
+        if (known := self._earlier.get(time)) is None:
+            if len(self._earlier) > 16:
+                self._earlier.clear()
+            outer = tuple([r for r in self.recorders if r.opened_at < time])
+            known = self._earlier[time] = replace(self, recorders=outer, quiet=True, exits=None)
+        return known
 
 
 _FRAME: ContextVar[Frame] = ContextVar("tape.frame", default=Frame())  # noqa: B039 (never changed)
@@ -174,13 +184,19 @@ def following(x: Tensor) -> AbstractContextManager[None]:
     return inside(replace(now, recorders=tuple(recorders)))
 
 
-@contextmanager
-def inside(new: Frame) -> Iterator[None]:
-    token = _FRAME.set(new)
-    try:
-        yield
-    finally:
-        _FRAME.reset(token)
+class inside:  # noqa: N801 (a generator would take four times as long to enter)
+    """A block under another frame."""
+
+    __slots__ = ("new", "token")
+
+    def __init__(self, new: Frame) -> None:
+        self.new = new
+
+    def __enter__(self) -> None:
+        self.token = _FRAME.set(self.new)
+
+    def __exit__(self, *error: object) -> None:
+        _FRAME.reset(self.token)
 
 
 @contextmanager

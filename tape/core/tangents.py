@@ -40,11 +40,15 @@ class Call:
 
     def moving(self) -> list[tuple[int, Dense, Rule]]:
         """The inputs that have a tangent and a rule."""
-        found = ((i, t, self.op.rule_for(i)) for i, t in enumerate(self.given))
-        return [(i, t, rule) for i, t, rule in found if t and rule]
+        rule_for = self.op.rule_for
+        return [(i, t, rule) for i, t in enumerate(self.given) if t and (rule := rule_for(i))]
 
     def apply(self, rule: Rule, g: Any, position: int = 0) -> Any:
+        if not rule.parts:
+            return rule.function(g)
         values = rule.arguments(position, self.inputs, self.attrs, self.outputs, _as_operand)
+        if rule is not self.op.joint:
+            return rule.function(g, *values)
         needs = tuple([t is not None for t in self.given])
         return rule.function(g, *[needs if value is Part.NEEDS else value for value in values])
 
@@ -54,7 +58,7 @@ class Call:
 
 
 def _as_operand(x: Any) -> Any:
-    return tuple(x) if isinstance(x, list) else _as_tensor(x) if type(x) is np.ndarray else x
+    return tuple(x) if type(x) is list else _as_tensor(x) if type(x) is np.ndarray else x
 
 
 def _as_tensor(x: Array) -> Tensor:
@@ -71,9 +75,9 @@ def push(
 ) -> Sequence[Dense | None]:
     """The tangent of each output."""
     call = Call(space, op, given, inputs, attrs, outputs)
-    if op.jvp is None and op.joint is None and op.kind in _BY_KIND:
-        out = outputs[0]
-        parts = [space.project(t, out.shape, out.dtype) for t in _BY_KIND[op.kind](call)]
+    if op.jvp is None and op.joint is None and (by_kind := _BY_KIND.get(op.kind)):
+        out = outputs[0]._data
+        parts = [space.project(t, out.shape, out.dtype) for t in by_kind(call)]
         return [reduce(space.add, parts) if parts else None]
     if op.jvp is None:
         results = transposed(call)

@@ -98,7 +98,6 @@ class VSpace:
 
     def __init__(self, recorded: bool) -> None:
         self.recorded = recorded
-        self.may_look = not any(r.follows_structure for r in recording.frame().recorders)
 
     def full(self, shape: Shape, dtype: DType, value: Any) -> Array:
         array = HOST.empty(shape, dtype)
@@ -129,7 +128,7 @@ class VSpace:
         mask = g.mask
         if isinstance(mask, Tensor):
             mask = None if mask._tags else current(mask)
-        if mask is not None and type(mask) in HOST_TYPES and self.may_look:
+        if mask is not None and type(mask) in HOST_TYPES and _may_look():
             kept = np.count_nonzero(mask) if mask.shape else int(mask)
             if kept == mask.size:
                 g.mask, g.dirty = None, False
@@ -146,7 +145,8 @@ class VSpace:
 
     def project(self, g: Dense, shape: Shape, dtype: DType) -> Dense:
         """`g` as a gradient of an input with this shape and dtype."""
-        if g.values.shape != shape or (g.mask is not None and g.mask.shape != shape):
+        data = g.values._data if type(g.values) is Tensor else g.values
+        if data.shape != shape or (g.mask is not None and g.mask.shape != shape):
             g = self._fit(g.like(g.values), shape)
         if g.values.dtype != dtype:
             values = g.values if dtype.kind == "c" else g.values.real
@@ -187,7 +187,7 @@ class VSpace:
             return total.like(combine(total.values, g.values))
         self.clean(total)
         self.clean(g)
-        if not total.owned:
+        if not total.owned or (self.recorded and not (total.lent or total.borrowed)):
             mask = None if total.mask is None or g.mask is None else total.mask | g.mask
             total = total.like(combine(total.values, g.values))
             total.mask, total.owned = mask, bool(total.values.shape)
@@ -286,6 +286,10 @@ class VSpace:
             ops.update(g.values, 0, *indices, window=window, key=key)
             ops.update(g.mask, False, *indices, window=window, key=key)
         return g
+
+
+def _may_look() -> bool:
+    return not [r for r in recording.frame().recorders if r.follows_structure]
 
 
 def _fits(array: Array | None, order: Shape) -> bool:
