@@ -1,13 +1,10 @@
 from tape.backends import Array
+from tape.core.vspace import identity
 from tape.gradients.registry import rule
 from tape.ops import arrays as ops
 
-
-@rule(ops.copy)
-@rule(ops.lay_out)
-@rule(ops.astype)
-def identity(g: Array) -> Array:
-    return g
+for _op in (ops.copy, ops.lay_out, ops.astype):
+    rule(_op)(identity)
 
 
 @rule(ops.stack)

@@ -3,7 +3,7 @@ import math
 import numpy as np
 
 from tape.backends import Array
-from tape.core.vspace import Masked, negate
+from tape.core.vspace import Masked, identity, negate
 from tape.gradients.registry import rule
 from tape.ops import elementwise as ops
 from tape.ops.stable import cosine, gap, logistic, one_minus_square
@@ -11,18 +11,13 @@ from tape.ops.stable import cosine, gap, logistic, one_minus_square
 LN2, LN10 = math.log(2), math.log(10)
 
 
-@rule(ops.add, wrt="x")
-@rule(ops.add, wrt="y")
-@rule(ops.subtract, wrt="x")
-@rule(ops.remainder, wrt="x")
-@rule(ops.fmod, wrt="x")
-@rule(ops.nextafter, wrt="x")
-@rule(ops.fractional_part)
-@rule(ops.positive)
-@rule(ops.real)
-@rule(ops.complex_, wrt="x")
-def identity(g: Array) -> Array:
-    return g
+for _op in (ops.add, ops.subtract, ops.remainder, ops.fmod, ops.nextafter, ops.complex_):
+    rule(_op, wrt="x")(identity)
+for _op in (ops.fractional_part, ops.positive, ops.real):
+    rule(_op)(identity)
+rule(ops.add, wrt="y")(identity)
+rule(ops.subtract, wrt="y")(negate)
+rule(ops.negative)(negate)
 
 
 @rule(ops.copysign, wrt="y")
@@ -30,10 +25,6 @@ def identity(g: Array) -> Array:
 @rule(ops.nextafter, wrt="y")
 def flat(g: Array) -> None:
     return None
-
-
-rule(ops.negative)(negate)
-rule(ops.subtract, wrt="y")(negate)
 
 
 @rule(ops.multiply, wrt="x")

@@ -29,7 +29,7 @@ def _any_matmul(x1: Any, x2: Any) -> Array:
     return matmul(x, y)
 
 
-matmul_ = implements(np.matmul)(shortcuts.binary(matmul, np.matmul, _any_matmul, _any_matmul))
+matmul_ = implements(np.matmul)(shortcuts.binary(matmul, np.matmul, _any_matmul))
 
 
 @implements(np.dot)

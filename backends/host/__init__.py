@@ -29,8 +29,9 @@ class NumPyBackend:
             return _TUNED[name]
         if name in indexing.IMPROVERS:
             return indexing.IMPROVERS[name](reference)
-        if isinstance(reference, np.ufunc) and reference.nout == 1 and not reference.signature:
-            return elementwise.pooled(reference)
+        is_ufunc = isinstance(reference, np.ufunc) and not reference.signature
+        if is_ufunc and reference.nout == 1 and reference.nin <= 2:  # type: ignore[attr-defined]
+            return elementwise.pooled(reference)  # type: ignore[arg-type]
         return reference
 
     def from_host(self, array: Array) -> Array:

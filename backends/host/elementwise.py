@@ -34,11 +34,17 @@ class _Layout(NamedTuple):
 
 
 def pooled(ufunc: np.ufunc) -> Kernel:
+    """A ufunc of one or two operands."""
+
     def kernel(*operands: Array) -> Array:
-        layouts: list[Any] = [
-            (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else type(x) for x in operands
-        ]
-        plan = _plan(ufunc, *layouts)
+        x, y = operands[0], operands[-1]
+        first = (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else type(x)
+        if len(operands) == 1:
+            plan = _plan(ufunc, first)
+        else:
+            plan = _plan(
+                ufunc, first, (y.shape, y.strides, y.dtype) if type(y) is np.ndarray else type(y)
+            )
         if plan is None:
             return ufunc(*operands)
         run, shape, dtype = plan
@@ -67,6 +73,8 @@ def _plan(ufunc: np.ufunc, *layouts: Any) -> tuple[Callable[..., Any], Shape, DT
     uneven = [x for x in arrays if len(shape) > 1 and not x.is_flat(shape)]
     if not uneven or shape[-1] >= SHORT_BUFFER or shape[-1] == 1:
         return ufunc, shape, dtype
+    if ufunc is np.multiply and dtype.char in "fd" and _is_outer(arrays, shape, dtype):
+        return _outer, shape, dtype
     rows = rows_per_run(*shape[-2:])
     if shape[-1] <= 32 and rows and all(x.is_row(shape) for x in uneven):
         return partial(_by_tiles, ufunc, rows), shape, dtype
@@ -81,6 +89,15 @@ def rows_per_run(height: int, width: int) -> int:
     """How many rows of a matrix to treat as one, or 0 if no number is worth it."""
     most = min(SHORT_BUFFER // width, height // 8)
     return next((rows for rows in range(most, 7, -1) if height % rows == 0), 0)
+
+
+def _is_outer(arrays: list[_Layout], shape: Shape, dtype: DType) -> bool:
+    ends = {x.shape[-2:] for x in arrays if x.dtype == dtype}
+    return ends == {(shape[-2], 1), (1, shape[-1])} and shape[-1] <= 128
+
+
+def _outer(x: Array, y: Array, out: Array) -> None:
+    np.einsum("...,...->...", x, y, out=out)  # its inner loop costs less to call than a ufunc's
 
 
 def _by_tiles(ufunc: np.ufunc, rows: int, *operands: Array, out: Array) -> None:

@@ -18,10 +18,10 @@ from tape.core.pending import Pending
 from tape.core.saved import as_array, as_tensor
 from tape.core.table import hooks, ops
 from tape.core.tensor import Tensor, current, wrap
-from tape.core.vspace import Dense, Indexed, VSpace, as_dense, negate
+from tape.core.vspace import Dense, Indexed, VSpace, as_dense, identity, negate
 
 _SCALING = Kind.ELEMENTWISE, Kind.REDUCTION
-_LINEAR, _WRITE = Kind.LINEAR, Kind.WRITE
+_ELEMENTWISE, _LINEAR, _WRITE = Kind.ELEMENTWISE, Kind.LINEAR, Kind.WRITE
 
 
 def backward(
@@ -136,8 +136,9 @@ class _Walk:
             if g is None:
                 continue
             plan, i, for_x, j, for_y = entry
-            if type(g) not in HOST_TYPES or value_id in sources:
-                bare = plan and value_id not in sources and self.space.bare(g, plan.op.view)
+            if type(g) not in HOST_TYPES or value_id in sources or (plan and plan.detail):
+                small = plan and not plan.detail and value_id not in sources
+                bare = small and self.space.bare(g, plan.op.view)
                 if type(bare) not in HOST_TYPES:
                     self._step(value_id, expand(entry), g)
                     continue
@@ -205,7 +206,9 @@ class _Walk:
             if len(edges) > 1:
                 self.space.clean(g)  # once, and not for each input
             for edge in edges:
-                self._step_edge(op.kind, edge, g, lifted, last=edge is edges[-1])
+                last = edge is edges[-1]
+                if not (lifted and op.kind is _ELEMENTWISE and self._pass_on(edge, g, last)):
+                    self._step_edge(op.kind, edge, g, lifted, last)
 
     def _finished(self, value_id: int, arrived: Any) -> Dense | None:
         """The whole gradient of an id, or None if there is nothing to pass on."""
@@ -219,6 +222,21 @@ class _Walk:
             g.owned = False
             self.results[value_id] = g.like(g.values)
         return g
+
+    def _pass_on(self, edge: Edge, g: Dense, last: bool) -> bool:
+        """The rules of a sum or a difference touch no element: the sign is left for later."""
+        source, shape, dtype, rule, _ = edge
+        if rule is not identity and rule is not negate:
+            return False
+        part, totals = g.like(g.values), self.pending.totals
+        part.negated, part.owned = g.negated != (rule is negate), g.owned and last
+        fits = g.mask is None and g.values.shape == shape and g.values.dtype == dtype
+        if fits and source not in totals:
+            totals[source], g.owned = part, False
+        else:
+            self.pending.add(source, shape, dtype, part)
+            g.owned = g.owned and self.pending.owns(source)
+        return True
 
     def _step_edge(self, kind: Kind, edge: Edge, g: Dense, lifted: bool, last: bool) -> None:
         source, shape, dtype, rule, saved = edge
@@ -241,10 +259,6 @@ class _Walk:
 
     def _scale(self, rule: Any, g: Dense, saved: Any, lifted: bool) -> tuple[Dense | None, bool]:
         """An elementwise rule leaves the mask and the sign as they are, for later."""
-        if rule is negate and lifted:
-            part = g.like(g.values)
-            part.negated = not g.negated
-            return part, False
         values = g.values
         if lifted and saved and not self.space.recorded and 0 in values.strides:
             values = values[tuple([slice(None if step else 1) for step in values.strides])]

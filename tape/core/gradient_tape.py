@@ -40,15 +40,12 @@ def expand(entry: Entry) -> Call:
     if plan is None:
         return entry[1:]
     edges: list[Edge] = []
-    if i:
-        edges.append(
-            (i, plan.x.shape, plan.x.dtype, plan.x.rule, () if for_x is None else (for_x,))
-        )
-    if j:
-        edges.append(
-            (j, plan.y.shape, plan.y.dtype, plan.y.rule, () if for_y is None else (for_y,))
-        )
-    return plan.op, edges, {"key": for_x} if plan.op.view else NO_ATTRS, None
+    for source, saved, name in (i, for_x, "x"), (j, for_y, "y"):
+        if source:
+            route, rule = (plan.x, plan.x_rule) if name == "x" else (plan.y, plan.y_rule)
+            saved = saved if len(rule.parts) > 1 else (saved,) * len(rule.parts)
+            edges.append((source, route.shape, route.dtype, rule.function, saved))
+    return plan.op, edges, {"key": for_x} if plan.op.view else NO_ATTRS, plan.detail
 
 
 @dataclass(slots=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tape.backends import Array, DType, Kernel, Shape
+from tape.core.gradient_tape import LARGE_CALL
 from tape.core.op import Op, Part, Rule
 from tape.core.tensor import Tensor
 
@@ -50,25 +51,32 @@ class Route(NamedTuple):
 class Plan:
     """Shared by compact entries, which then need to hold only ids and saved values."""
 
-    __slots__ = ("constant", "instead", "op", "pick_x", "pick_y", "size", "spec", "x", "y")
+    __slots__ = (
+        *("constant", "detail", "kernel", "op", "patience", "size", "spec"),
+        *("pick_x", "pick_y", "x", "x_rule", "x_saves", "y", "y_rule", "y_saves"),
+    )
 
     x: Route
     y: Route
     pick_x: Callable[[Any], Any]
     pick_y: Callable[[Any], Any]
 
-    def __init__(self, op: Op, operands: Sequence[Any], instead: Kernel | None = None) -> None:
-        self.op = op
-        self.instead = instead  # what to call if these operands have no shortcut
+    def __init__(self, op: Op, operands: Sequence[Any], kernel: Kernel, large: bool) -> None:
+        self.op, self.kernel = op, kernel
+        self.detail = LARGE_CALL if large else None
+        self.patience = 0 if large else 64  # how many dead ids may wait to be pruned
         self.size = max([spec.size for spec in operands if isinstance(spec, Spec)], default=1)
         self.spec: Spec | None = None  # of the result, once there has been one
         self.constant: Callable[[Any], Array] | None = None
+        self.x_saves = self.y_saves = 0  # a bit for each operand that the rule names
         for name, spec, rule in zip("xy", operands, op.rules, strict=False):
-            if isinstance(spec, Spec) and rule is not None and instead is None:
-                function, pick = _adapt(rule)
+            if isinstance(spec, Spec) and rule is not None:
+                function, pick, saves = _adapt(rule)
                 scalar = None if spec.type is np.ndarray else spec.type
                 setattr(self, name, Route(function, spec.shape, spec.dtype, scalar))
+                setattr(self, f"{name}_rule", rule)
                 setattr(self, f"pick_{name}", pick)
+                setattr(self, f"{name}_saves", saves)
 
     def learn(self, result: Array) -> Spec:
         spec = array_spec(result)
@@ -78,13 +86,14 @@ class Plan:
 
 
 @cache
-def _adapt(rule: Rule) -> tuple[Callable[..., Any], Callable[[Any], Any]]:
-    """A rule as one of at most one saved value, and how to pick that from `(x, y, out, None)`."""
+def _adapt(rule: Rule) -> tuple[Callable[..., Any], Callable[[Any], Any], int]:
+    """A rule as one of at most one saved value, how to pick that from `(x, y, out, None)`, and a
+    bit for each operand in it."""
     at = [which if part is Part.INPUT else 2 for part, which in rule.parts]
-    function = rule.function
+    function, saves = rule.function, sum(1 << k for k in at if k < 2)
     if len(at) > 1:
-        return lambda g, saved: function(g, *saved), itemgetter(*at)
-    return function, itemgetter(at[0] if at else 3)
+        return lambda g, saved: function(g, *saved), itemgetter(*at), saves
+    return function, itemgetter(at[0] if at else 3), saves
 
 
 @cache

@@ -16,12 +16,11 @@ import numpy as np
 
 from tape.backends import HOST_TYPES, LARGE, Kernel
 from tape.core import storage
-from tape.core.gradient_tape import ELEMENT, LARGE_CALL, NO_ATTRS, SMALL_CALL
-from tape.core.op import Kind, Part
+from tape.core.gradient_tape import ELEMENT, SMALL_CALL
+from tape.core.op import Kind
 from tape.core.operation import TapeOperation
 from tape.core.plans import Plan, Spec, array_spec, constants, tensor_spec
 from tape.core.recording import frame
-from tape.core.saved import save
 from tape.core.tensor import Tensor, current, next_id, wrap
 
 _NUMBERS = (HOST_TYPES - {np.ndarray, np.object_}) | {float, int, bool}
@@ -29,46 +28,48 @@ _NUMBERS = (HOST_TYPES - {np.ndarray, np.object_}) | {float, int, bool}
 _ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide"})
 _MOST_PLANS = 4096
 _MOST_COPIED = 256
-_PRUNE_AT = 64
-_INPUT = Part.INPUT
 _new = object.__new__
 
 
-def _is_small(spec: Any) -> bool:
+def _is_ready(spec: Any) -> bool:
     if not isinstance(spec, Spec):
         return spec in _NUMBERS
-    return spec.type in HOST_TYPES and spec.dtype.kind != "O" and spec.size < LARGE
+    return spec.type in HOST_TYPES and spec.dtype.kind != "O"
 
 
 def unary(operation: TapeOperation, kernel: Kernel) -> Callable[[Any], Any]:
     """The op as a function. `kernel` is the quickest way to compute it on a small array."""
-    op, large = operation.op, _large(operation, operation)
+    op = operation.op
     records = op.kind is not Kind.CONSTANT
-    plans: dict[Spec, Plan] = {}
+    plans: dict[Spec, Plan | None] = {}
+
+    def make_plan(spec: Spec) -> Plan | None:
+        if len(plans) > _MOST_PLANS:
+            plans.clear()
+        large = spec.size >= LARGE
+        plan = Plan(op, [spec], operation.host_kernel if large else kernel, large)
+        plans[spec] = plan if _is_ready(spec) else None
+        return plans[spec]
 
     def call(x: Any) -> Any:
         if not isinstance(x, Tensor):
             return operation(x)
         if x._storage is not None:
             x._storage.sync(x)
-        spec = x._spec or tensor_spec(x)
-        if (plan := plans.get(spec)) is None:
-            if len(plans) > _MOST_PLANS:
-                plans.clear()
-            plan = plans[spec] = Plan(op, [spec], None if _is_small(spec) else large)
-        if plan.instead:
-            return plan.instead(x)
-        a = x._data
-        if x._storage is not None and x._storage.exclusive:
-            if plan.size >= _MOST_COPIED:
-                return large(x)
-            a = a.copy("K")
-        tape = None
-        if records and x._tags and (tape := frame().solo) is None:
+        a, spec = x._data, x._spec or tensor_spec(x)
+        if (plan := plans.get(spec) or make_plan(spec)) is None:
             return operation(x)
+        tape = None
+        if records and x._tags:
+            if (tape := frame().solo) is None:
+                return operation(x)
+            if x._storage is not None and x._storage.exclusive and plan.x_saves:
+                if plan.size >= _MOST_COPIED:
+                    return operation(x)
+                a = a.copy("K")
         out = _new(Tensor)
         out._tags, out._storage = (), None
-        out._data = c = kernel(a)
+        out._data = c = plan.kernel(a)
         out._spec = plan.spec or plan.learn(c)
         out._id = k = next_id()
         if tape is not None and (i := x._id) in (usage := tape.usage):
@@ -76,30 +77,26 @@ def unary(operation: TapeOperation, kernel: Kernel) -> Callable[[Any], Any]:
             usage[k] = 1
             tape.producers[k] = plan, i, plan.pick_x((a, None, c, None)), 0, None
             out._tags = tape.tags
-            if len(tape.dead) > _PRUNE_AT:
+            if len(tape.dead) > plan.patience:
                 tape.prune()
         return out
 
     return call
 
 
-def binary(
-    operation: TapeOperation, kernel: Kernel, general: Kernel, large: Kernel | None = None
-) -> Callable[[Any, Any], Any]:
-    """As `unary`. `general` takes the calls that are not covered, and `large` large operands."""
-    op, large = operation.op, large or _large(operation, general)
+def binary(operation: TapeOperation, kernel: Kernel, general: Kernel) -> Callable[[Any, Any], Any]:
+    """As `unary`. `general` takes the calls that are not covered."""
+    op = operation.op
     records = op.kind is not Kind.CONSTANT
-    plans: defaultdict[Any, dict[Any, Plan]] = defaultdict(dict)
+    plans: defaultdict[Any, dict[Any, Plan | None]] = defaultdict(dict)
 
-    def make_plan(*specs: Any) -> Plan:
+    def make_plan(*specs: Any) -> Plan | None:
         arrays = [spec for spec in specs if isinstance(spec, Spec)]
-        if not arrays:
-            plan = Plan(op, specs, general)
-        elif not (all(map(_is_small, specs)) and _has_small_result(op.kind, arrays)):
-            plan = Plan(op, specs, large)
-        else:
-            plan = Plan(op, specs)
-            floats = arrays[0].shape and arrays[0].dtype.kind == "f"
+        plan = None
+        if arrays and all(map(_is_ready, specs)) and (size := _work(op.kind, arrays)) is not None:
+            large = size >= LARGE
+            plan = Plan(op, specs, operation.host_kernel if large else kernel, large)
+            floats = arrays[0].shape and arrays[0].dtype.kind == "f" and not large
             if floats and (float in specs or int in specs) and op.name in _ARITHMETIC:
                 plan.constant = constants(arrays[0].dtype)
         if max(len(plans), len(plans[specs[0]])) ** 2 > 16 * _MOST_PLANS:
@@ -110,50 +107,51 @@ def binary(
     def call(x: Any, y: Any) -> Any:
         p: Any
         q: Any
-        shaky = False  # whether an operand's memory may change while the tape holds it
+        shaky = 0  # a bit for each operand whose memory may change while the tape holds it
         if isinstance(x, Tensor):
             if x._storage is not None:
                 x._storage.sync(x)
                 shaky = x._storage.exclusive
             a, p, i = x._data, x._spec or tensor_spec(x), x._id if x._tags else 0
         elif type(x) is np.ndarray:
-            if x.size >= _MOST_COPIED or not isinstance(y, Tensor):
+            if not isinstance(y, Tensor):
                 return general(x, y)
-            a, p, i = x.copy("K"), array_spec(x), 0
+            a, p, i, shaky = x, array_spec(x), 0, 1
         else:
             a, p, i = x, type(x), 0
         if isinstance(y, Tensor):
             if y._storage is not None:
                 y._storage.sync(y)
-                shaky |= y._storage.exclusive
+                shaky |= 2 * y._storage.exclusive
             b, q, j = y._data, y._spec or tensor_spec(y), y._id if y._tags else 0
         elif type(y) is np.ndarray:
-            if y.size >= _MOST_COPIED or not isinstance(x, Tensor):
+            if not isinstance(x, Tensor):
                 return general(x, y)
-            b, q, j = y.copy("K"), array_spec(y), 0
+            b, q, j, shaky = y, array_spec(y), 0, shaky | 2
         else:
             b, q, j = y, type(y), 0
         try:
             plan = plans[p][q]
         except KeyError:
             plan = make_plan(p, q)
-        if plan.instead:
-            return plan.instead(x, y)
-        if shaky:
-            if plan.size >= _MOST_COPIED:
-                return large(x, y)
-            a, b = a if a is x else a.copy("K"), b if b is y else b.copy("K")
+        if plan is None:
+            return general(x, y)
+        tape = None
+        if (i or j) and records:
+            if (tape := frame().solo) is None or (x is y and plan.detail):
+                return general(x, y)
+            if shaky and (shaky := shaky & ((i and plan.x_saves) | (j and plan.y_saves))):
+                if max(shaky & 1 and a.size, shaky & 2 and b.size) >= _MOST_COPIED:
+                    return general(x, y)
+                a, b = a.copy("K") if shaky & 1 else a, b.copy("K") if shaky & 2 else b
         if plan.constant:  # zero is left alone, as the cache would confuse its two signs
-            if b is y:
+            if q is float or q is int:
                 b = b and plan.constant(b)
             else:
                 a = a and plan.constant(a)
-        tape = None
-        if (i or j) and records and (tape := frame().solo) is None:
-            return general(x, y)
         out = _new(Tensor)
         out._tags, out._storage = (), None
-        out._data = c = kernel(a, b)
+        out._data = c = plan.kernel(a, b)
         out._spec = plan.spec or plan.learn(c)
         out._id = k = next_id()
         if tape is None:
@@ -173,59 +171,22 @@ def binary(
             return out
         usage[k] = 1
         out._tags = tape.tags
-        if len(tape.dead) > _PRUNE_AT:
+        if len(tape.dead) > plan.patience:
             tape.prune()
         return out
 
     return call
 
 
-def _has_small_result(kind: Kind, operands: Sequence[Spec]) -> bool:
+def _work(kind: Kind, operands: Sequence[Spec]) -> int | None:
+    """The size of the largest array that an op involves; None for stacks of matrices."""
     shapes = [spec.shape for spec in operands]
-    if kind is Kind.MULTILINEAR:
-        return all(len(shape) <= 2 for shape in shapes)
     rank = max(map(len, shapes))
+    if kind is Kind.MULTILINEAR:
+        result = math.prod(shapes[0][:-1] + shapes[-1][1:])
+        return None if rank > 2 else max(result, *[spec.size for spec in operands])
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
-    return math.prod(map(max, zip(*padded, strict=True))) < LARGE
-
-
-def _large(operation: TapeOperation, general: Kernel) -> Kernel:
-    """Large arrays push the interpreter out of the cache, so its steps count here too."""
-    op = operation.op
-    records = op.kind is not Kind.CONSTANT
-
-    def call(*inputs: Any) -> Any:
-        arrays, tracked = [], False
-        for x in inputs:
-            if isinstance(x, Tensor) and type(x._data) in HOST_TYPES:
-                arrays.append(x._data if x._storage is None else current(x))
-                tracked = tracked or bool(x._tags)
-            elif type(x) in _NUMBERS:
-                arrays.append(x)
-            else:
-                return general(*inputs)
-        tape = None
-        if tracked and records:
-            tape = frame().solo
-            if tape is None or (len(inputs) == 2 and inputs[0] is inputs[1]):
-                return general(*inputs)
-        out = wrap(operation.host_kernel(*arrays))
-        if tape is not None:
-            usage, edges = tape.usage, []
-            for x, a, rule in zip(inputs, arrays, op.rules, strict=True):
-                if x is not a and x._id in usage and rule:
-                    usage[x._id] += 1
-                    named = [inputs[at] if part is _INPUT else out for part, at in rule.parts]
-                    saved = tuple([save(value, tape, traced=False) for value in named])
-                    edges.append((x._id, a.shape, a.dtype, rule.function, saved))
-            if edges:
-                usage[out._id], out._tags = 1, tape.tags
-                detail = LARGE_CALL if out._data.size >= LARGE else SMALL_CALL
-                tape.producers[out._id] = None, op, edges, NO_ATTRS, detail
-                tape.prune()
-        return out
-
-    return call
+    return math.prod(map(max, zip(*padded, strict=True)))
 
 
 def index(operation: TapeOperation) -> Callable[[Tensor, Any], Any]:
@@ -257,12 +218,12 @@ def index(operation: TapeOperation) -> Callable[[Tensor, Any], Any]:
             if (plan := plans.get(spec)) is None:
                 if len(plans) > _MOST_PLANS:
                     plans.clear()
-                plan = plans[spec] = Plan(op, [spec])
+                plan = plans[spec] = Plan(op, [spec], op.reference, large=False)
             usage[i] += 1
             usage[k] = 1
             tape.producers[k] = plan, i, key, 0, None
             out._tags = tape.tags
-            if len(tape.dead) > _PRUNE_AT:
+            if len(tape.dead) > plan.patience:
                 tape.prune()
         return out
 

@@ -88,8 +88,14 @@ def as_dense(g: Any) -> Dense:
     return g if isinstance(g, Dense) else Dense(g)
 
 
+# Backward knows these two rules by sight.
+
+
+def identity(g: Array) -> Array:
+    return g
+
+
 def negate(g: Array) -> Array:
-    """The rule that backward knows by sight, and puts off on large arrays."""
     return -g
 
 
