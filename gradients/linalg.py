@@ -23,7 +23,8 @@ def _cholesky_by_halves(g: Array, low: Array) -> Array:
     """
     n = low.shape[-1]
     if n <= _BLOCK:
-        s = _divide(adjoint(_divide(_fold(adjoint(low) @ np.tril(g)), low)), low)
+        inverse = ops.solve_triangular(low, np.eye(n, dtype=low.dtype), lower=True)
+        s = adjoint(inverse) @ _fold(adjoint(low) @ np.tril(g)) @ inverse
         return _fold(s + adjoint(s))
     k = n // 2
     low11, low21 = low[..., :k, :k], low[..., k:, :k]

@@ -95,9 +95,8 @@ class _Call:
         for x in inputs:
             current(x)
             recording.check_unrecorded(x)
-        levels = [x._data.backend for x in inputs if type(x._data) is Batched]
-        if levels:
-            results = self._run_batched(max(levels, key=lambda level: level.depth), args)
+        if level := _innermost_level(inputs):
+            results = self._run_batched(level, args)
         else:
             self.args = nest.map_leaves(_private, args)
             with recording.inside(recording.unrecorded(frame.sealed + frame.recorders)):
@@ -106,6 +105,8 @@ class _Call:
                     return y
                 self.y = nest.map_leaves(self._as_result, y)
             results = [y._data for y in nest.leaves(self.y)]
+            if level := _innermost_level(nest.leaves(self.y)):  # it closes over a batched value
+                results = self._run_batched(level, args)
         for before, after in zip(originals, nest.leaves(self.args), strict=True):
             if type(before) is np.ndarray and not same_bits(before, after):
                 _refuse_write(before, _WHO)
@@ -231,6 +232,11 @@ class _Call:
                     if g is not None and x.dtype.kind != "c" and np.iscomplexobj(g):
                         g = np.real(g)
                     yield g if g is None else gradient_like(x, g, what)
+
+
+def _innermost_level(values: Sequence[Tensor]) -> Level | None:
+    levels = [x._data.backend for x in values if type(x._data) is Batched]
+    return max(levels, key=lambda level: level.depth, default=None)
 
 
 def _is_plain(arg: Any) -> bool:

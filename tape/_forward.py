@@ -84,8 +84,6 @@ class ForwardAccumulator:
         recorder.watch(x, tangent)
         if isinstance(x._storage, storage.View):
             rebase_on(x, recorder)
-        elif x._storage is not None:
-            x._storage.version += 1
 
     def __exit__(
         self,

@@ -75,14 +75,7 @@ class _Recorder(GradientTape):
     def sight(self, variable: Tensor) -> None:
         assert isinstance(variable, Variable)
         self.variables[variable._id] = variable
-        self.watch_afresh(variable)
-
-    def watch_afresh(self, x: Tensor) -> None:
-        """Watch `x` so that the views which it already has will follow it."""
-        if self.tag not in x._tags:
-            self.watch(x)
-            if isinstance(x._storage, storage.Storage):
-                x._storage.version += 1
+        self.watch(variable)
 
 
 class Tape:
@@ -133,7 +126,7 @@ class Tape:
         if recorder.tag in watched:
             return x
         current(x)
-        recorder.watch_afresh(x)
+        recorder.watch(x)
         x._watched_as = {t: i for t, i in watched.items() if t.recorder()} | {recorder.tag: x._id}
         if isinstance(x._storage, storage.View):
             rebase_on(x, recorder)
@@ -237,6 +230,11 @@ class Tape:
                         f"This tape never tracked a source ({describe(x)}). Call t.watch(x) inside "
                         "the `with` block, before x is used."
                     )
+            if (value_id or x._id) in recorder.bypassed:
+                raise NotWatchedError(
+                    f"A source ({describe(x)}) was made inside recompute or iterate, which kept no "
+                    "record of how their results depend on it. Return it, and use what is returned."
+                )
             ids.append(value_id or x._id)
         return ids
 
@@ -278,6 +276,11 @@ class Tape:
         """A block that this tape does not record. Other tapes still do."""
         if not self._recorder.is_open:
             raise TapeError("stop_recording() needs an open Tape. Call it inside the `with` block.")
+        if recording.frame().frozen_before > self._recorder.opened_at:
+            raise TapeError(
+                "stop_recording() would not hold when recompute or iterate runs this function "
+                "again. Use tape.no_recording() or tape.stop_gradient there."
+            )
         return recording.paused(self._recorder)
 
     def reset(self) -> None:

@@ -178,3 +178,10 @@ def test_nested_modes_leave_the_callers_tensors_as_they_were():
         return head * y
 
     check_gradients(f, np.array([0.5, 1.0]), order=2)
+
+
+def test_the_body_may_close_over_a_batched_constant():
+    def f(x, w):
+        return custom_gradient(lambda s: (s * w, lambda dy: (7 * dy * w,)))(x)
+
+    assert grad(lambda x: tape.vmap(f, (None, 0))(x, np.array([1.0, 2.0])).sum())(1.0) == 21

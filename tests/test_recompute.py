@@ -188,3 +188,15 @@ def test_a_write_to_parts_of_the_state_that_share_memory_raises():
 
     with pytest.raises(TapeError, match="share memory"):
         grad(lambda x: iterate(step, (x, x * 1), 3)[0].sum())(np.ones(3))
+
+
+def test_what_a_second_run_cannot_honour_raises():
+    inner = []
+    with Tape() as t:
+        x = t.watch(3.0)
+        y = recompute(lambda x: inner.append(x * x) or inner[-1] * 2)(x)
+        with pytest.raises(TapeError, match="no_recording"):
+            recompute(t.stop_recording)()
+    with pytest.raises(tape.NotWatchedError, match="inside recompute"):
+        t.gradient(y, inner[0])
+    assert_close(t.gradient(y, x), 12)

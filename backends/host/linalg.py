@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from tape.backends.host.elementwise import pooled
 from tape.backends.host.memory import LARGE, empty, in_c_order
 from tape.backends.protocol import Array, Kernel
 
+_multiply = pooled(np.multiply)
 _BLOCK = 64
 _UPPER = ~np.tri(_BLOCK, k=-1, dtype=bool)
 
@@ -12,6 +14,8 @@ _UPPER = ~np.tri(_BLOCK, k=-1, dtype=bool)
 def matmul(x: Array, y: Array) -> Array:
     if type(y) is np.ndarray and y.ndim == 2 and np.shape(x) == y.shape[:1] and _is_tall(y):
         return _weigh_rows(x, y)
+    if np.ndim(x) == 2 == np.ndim(y) and x.shape[1] == 1 == len(y) and x.size * y.size >= LARGE:
+        return _multiply(np.ascontiguousarray(x), np.ascontiguousarray(y))  # an outer product
     if not _large_matrices(x, y):
         return np.matmul(x, y)
     batch = max(x.shape[:-2], y.shape[:-2], key=len)

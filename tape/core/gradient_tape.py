@@ -91,6 +91,7 @@ class GradientTape(recording.Recorder):
         self.usage: dict[int, int] = {}
         self.producers: dict[int, Entry] = {}
         self.leaves = set()
+        self.bypassed: set[int] = set()  # ids from inside a collapsed stretch
 
     def watch(self, x: Tensor) -> None:
         if self.tag not in x._tags:

@@ -69,11 +69,12 @@ class Storage:
 class View:
     """What ties a view to its base."""
 
-    __slots__ = ("_origin", "_place", "base", "key", "storage", "version")
+    __slots__ = ("_origin", "_place", "base", "key", "known", "storage", "version")
 
     def __init__(self, base: Tensor, storage: Storage, key: Any) -> None:
         self.base, self.storage, self.version = base, storage, storage.version
         self.key = key  # if the view is simply `base[key]`; else NO_KEY
+        self.known = base._tags  # each of these recorders saw it made, or was paused
         self._origin = sample(base._data)
         self._place: tuple[Window, str | None] | None = None
 
@@ -93,8 +94,12 @@ class View:
     def sync(self, x: Tensor) -> None:
         base, storage = self.base, self.storage
         storage.sync(base)
-        if self.version == storage.version:
+        if self.version == storage.version and self.known is base._tags:
             return
+        if self.version == storage.version or storage.keeps_identity:
+            if self.place(x)[1] is None and type(x._data) is not Batched:
+                self._follow(x)
+                return
         with recording.following(base):  # a glance at it while paused must not cut it off
             if self.key is not NO_KEY:
                 fresh = ops.getitem(base, key=self.key)
@@ -106,8 +111,30 @@ class View:
         if type(fresh._data) is Batched:
             self.place(x)
         x._data, x._spec, self.version = fresh._data, None, storage.version
-        self._origin = sample(base._data)
+        self._origin, self.known = sample(base._data), base._tags
         exchange_identity(x, fresh)
+
+    def _follow(self, x: Tensor) -> None:
+        """Show `x` to the recorders that have begun to watch its base.
+
+        It keeps its id, as its base has, so threads with tapes of their own can share it.
+        """
+        base, version, (window, _) = self.base, self.storage.version, self.place(x)
+        if self.version != version:
+            x._data, self.version = window.of(base._data), version
+        op, attrs = (
+            (ops.strided.op, {"window": window})
+            if self.key is NO_KEY
+            else (ops.getitem.op, {"key": self.key})
+        )
+        with recording.following(base):
+            recorders = recording.frame().recorders
+            new = [r for r in recorders if r.tag in base._tags and r.tag not in self.known]
+            new = [r for r in new if not r.tracks(x)]
+            for recorder in new:
+                recording.add_tag(x, recorder.tag)
+            for recorder in new:
+                recorder.record(op, (base,), attrs, (x,))
 
 
 def of(x: Tensor) -> Storage | View:

@@ -52,6 +52,7 @@ class Stretch:
         alive = [source for source in self.read if source > self.since and source in usage]
         for source in alive:
             usage[source] += 1
+        tape.bypassed.update(alive)
         ids, exact = older + alive, not alive
         edges = [(i, *self.read[i], _picker(k), ()) for k, i in enumerate(ids)]
         several = self.outputs if len(self.outputs) > 1 else ()

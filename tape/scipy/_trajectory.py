@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tape.core import recording, storage
 from tape.core.backward import backward
 from tape.core.gradient_tape import GradientTape
 from tape.core.tensor import Tensor, wrap
-from tape.errors import TapeError
+from tape.errors import NoGradientError, TapeError
 from tape.ops.arrays import alias, as_tensor, cast
 
 Slope = Callable[[float, Any], Any]
@@ -23,66 +23,109 @@ _NODES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1])
 _POWERS = np.vander(_NODES, increasing=True)
 _COLLOCATION = (_POWERS * _NODES[:, None] / [1, 2, 3]) @ np.linalg.inv(_POWERS)
 
+_VISITS_A_STEP = 12
+
+
+class Settings(NamedTuple):
+    """What is known of the solve that gave the values."""
+
+    span: tuple[float, float]
+    stiff: bool
+    rtol: Any
+    atol: Any
+    visits: Sequence[float]
+    """The times at which it evaluated the slope."""
+
 
 class Trajectory:
-    """A solution on Tensors, of the fifth order: Dormand-Prince, or Radau IIA if `stiff`."""
+    """A solution on Tensors, of the fifth order: Dormand-Prince, or Radau IIA if it is stiff."""
 
-    def __init__(
-        self, slope: Slope, span: tuple[float, float], y0: Tensor, stiff: bool, **options: Any
-    ) -> None:
-        self.slope, self.stiff = slope, stiff and y0.dtype.kind != "c"
+    def __init__(self, slope: Slope, y0: Tensor, settings: Settings) -> None:
+        self.slope, self.stiff = slope, settings.stiff and y0.dtype.kind != "c"
         self.integrate = require("scipy.integrate", "scipy")
         self.recorders = recording.frame().recorders
         with recording.no_recording():
-            self.guide = self._guide(span, y0.numpy(), **options)
-        self.times, self.states = self.guide.t, [y0]
-        for start, stop in zip(self.times[:-1], self.times[1:], strict=True):
-            self.states.append(self._step(start, stop, self.states[-1]))
+            self.times, self.interpolants = self._choose_steps(y0.numpy(), settings)
+        self.states = [y0]
+        for k, stop in enumerate(self.times[1:]):
+            self.states.append(self._step(k, stop))
 
-    def _guide(self, span: Any, y0: Any, rtol: Any, atol: Any, max_step: float) -> Any:
-        """SciPy's solution for the state, a small disturbance of it, and the parameters' forcing.
+    def _plain(self, t: float, y: Any) -> Any:
+        return np.array(self.slope(t, y), y.dtype).reshape(-1) + np.zeros(len(y))
+
+    def _choose_steps(self, y0: Any, settings: Settings) -> tuple[Any, list[Any]]:
+        """SciPy's steps for the state, a small disturbance of it, and the parameters' forcing.
 
         Steps that suit the state alone can be far too long for its derivatives: at an equilibrium,
         any step is exact. So is the integral of the forcing, for a term whose parameter is zero.
         """
-        n, rtol = len(y0), max(float(np.min(rtol)), 1e-10)
-        atol = np.broadcast_to(atol, n)
+        n, rtol = len(y0), max(float(np.min(settings.rtol)), 1e-10)
+        atol = np.broadcast_to(settings.atol, n)
         floor = np.maximum(atol / rtol, 1e-100)
+        disturbance, weights = ((abs(y0) + floor) ** k * _irregular(y0) for k in (1, -1))
 
-        def plain(t: float, y: Any) -> Any:
-            return np.array(self.slope(t, y), y0.dtype).reshape(-1) + np.zeros(n)
-
-        def both(t: float, z: Any) -> Any:
+        def augmented(t: float, z: Any) -> Any:
             y, v = z[:n], z[n:-1]
             small = 1e-5 / max(np.max(abs(v) / (abs(y) + floor)), 1e-200)
             with np.errstate(all="ignore"):
-                change = (plain(t, y + small * v) - plain(t, y - small * v)) / (2 * small)
+                change = (self._plain(t, y + small * v) - self._plain(t, y - small * v)) / (
+                    2 * small
+                )
             slope, forcing = self._forcing(t, y, weights)
             extra = np.append(change, forcing)
             return np.concatenate([slope, np.where(np.isfinite(extra), extra, 0)])
 
-        disturbance, weights = ((abs(y0) + floor) ** k * _irregular(y0) for k in (1, -1))
-        options = {"rtol": rtol, "max_step": max_step, "dense_output": self.stiff}
-        solve, method = self.integrate.solve_ivp, "Radau" if self.stiff else "RK45"
-        budget = _Budget(both, 20 * solve(plain, span, y0, method, atol=atol, **options).nfev + 1e5)
-        try:
-            guide = solve(
-                budget,
-                span,
-                np.r_[y0, disturbance, 0],
-                method,
-                atol=np.r_[atol, atol, rtol],
-                **options,
+        (start, stop), method = (
+            settings.span,
+            self.integrate.Radau if self.stiff else self.integrate.RK45,
+        )
+        solver = method(
+            augmented,
+            start,
+            np.r_[y0, disturbance, 0],
+            stop,
+            rtol=rtol,
+            atol=np.r_[atol, atol, rtol],
+        )
+        visits = np.unique(solver.direction * np.append(settings.visits, stop))
+        times, interpolants = [start], []
+        while solver.t != stop:
+            # Whatever made the first solver slow down, such as a short pulse, must not be missed.
+            ahead = np.searchsorted(visits, solver.direction * solver.t, "right") + _VISITS_A_STEP
+            solver.max_step = visits[min(ahead, len(visits) - 1)] - solver.direction * solver.t
+            before = solver.y[:n]
+            solver.step()
+            if solver.status == "failed" or len(times) > 100 * len(visits) + 20_000:
+                raise TapeError(
+                    "The derivatives of this ODE's solution could not be integrated, though the "
+                    'solution could. If it is stiff, pass method="Radau".'
+                )
+            self._check_continuous(solver.t, before, solver.y[:n], abs(before) + floor)
+            times.append(solver.t)
+            interpolants.append(solver.dense_output() if self.stiff else None)
+        return np.array(times), interpolants
+
+    def _check_continuous(self, t: float, a: Any, b: Any, scale: Any) -> None:
+        """Bisect between two states, to see if the change in slope is all in one place."""
+        at_a, at_b = self._plain(t, a), self._plain(t, b)
+        whole = np.max(abs(at_b - at_a) / scale)
+        if not whole > 1e-6 * np.max((abs(at_a) + abs(at_b)) / scale) or np.allclose(
+            a, b, 1e-11, 0
+        ):
+            return
+        for _ in range(40):
+            middle = (a + b) / 2
+            slope = self._plain(t, middle)
+            left, right = (np.max(abs(slope - end) / scale) for end in (at_a, at_b))
+            if not max(left, right) > whole / 7:
+                return
+            a, at_a, b, at_b = (
+                (a, at_a, middle, slope) if left > right else (middle, slope, b, at_b)
             )
-        except _Budget.SpentError:
-            guide = None
-        if guide is None or not guide.success:
-            raise TapeError(
-                "The derivatives of this ODE's solution could not be integrated, though the "
-                "solution could. Smooth any jump that its right-hand side has in y, or try "
-                'method="Radau" if it is stiff.'
-            )
-        return guide
+        raise NoGradientError(
+            f"The right-hand side of this ODE jumps as y changes, near t = {t:.6g}. The derivative "
+            "would need that of the switching time. Smooth the jump, as with a steep tanh."
+        )
 
     def _forcing(self, t: float, y: Any, weights: Any) -> tuple[Any, Any]:
         """The slope, and a weighted sum of its derivatives in every tracked value that it reads."""
@@ -97,7 +140,9 @@ class Trajectory:
         k = cast(alias(as_tensor(self.slope(t, alias(y)))), y.dtype)
         return k if k.shape == y.shape else np.broadcast_to(k.reshape(-1), y.shape)
 
-    def _step(self, start: float, stop: float, y: Tensor) -> Any:
+    def _step(self, k: int, stop: float) -> Any:
+        """From the k-th state to a time that is no later than the next."""
+        start, y = self.times[k], self.states[k]
         h = stop - start
         if not self.stiff:
             tableau, slopes = self.integrate.RK45, [self._slope(start, y)]
@@ -112,7 +157,10 @@ class Trajectory:
             slopes = np.stack([self._slope(t, z) for t, z in zip(times, stages, strict=True)])
             return (stages - y - (h * _COLLOCATION) @ slopes).ravel()
 
-        stages = wrap(self.guide.sol(times)[: len(y)].T.flatten())  # SciPy has solved for them
+        # SciPy has solved for the stages already.
+        stages = wrap(
+            self.interpolants[min(k, len(self.interpolants) - 1)](times)[: len(y)].T.flatten()
+        )
         return attach_derivatives(residual, stages)[-len(y) :]
 
     def attach(self, times: Any, values: Any) -> Tensor:
@@ -122,7 +170,7 @@ class Trajectory:
         direction = np.sign(self.times[-1] - self.times[0])
         before = np.searchsorted(direction * self.times, direction * times, "right") - 1
         ours = np.stack([
-            self.states[k] if self.times[k] == t else self._step(self.times[k], t, self.states[k])
+            self.states[k] if self.times[k] == t else self._step(k, t)
             for k, t in zip(np.maximum(before, 0), times, strict=True)
         ])  # fmt: skip
         return ours - storage.constant(ours) + values  # type: ignore[arg-type,no-any-return]
@@ -151,19 +199,3 @@ class _Follower(GradientTape):
         if x._id not in self.usage and any(r.tracks(x) for r in self.recorders):
             self.sight(x)
         return x._id in self.usage
-
-
-class _Budget:
-    """A function that may be called only so often."""
-
-    class SpentError(Exception):
-        pass
-
-    def __init__(self, function: Slope, calls: float) -> None:
-        self.function, self.calls = function, calls
-
-    def __call__(self, t: float, y: Any) -> Any:
-        self.calls -= 1
-        if self.calls < 0:
-            raise self.SpentError
-        return self.function(t, y)

@@ -15,10 +15,12 @@ from tape._mirror import mirror as _mirror
 from tape._values import to_plain as _to_plain
 from tape.core import recording as _recording
 from tape.core.tensor import Tensor as _Tensor
+from tape.core.tensor import leave as _leave
 from tape.errors import NoGradientError as _NoGradientError
 from tape.errors import TapeError as _TapeError
 from tape.ops import arrays as _arrays
 from tape.ops.dispatch import tensors_in as _tensors_in
+from tape.scipy._trajectory import Settings as _Settings
 from tape.scipy._trajectory import Trajectory as _Trajectory
 
 _scipy = _require("scipy.integrate", "scipy")
@@ -49,7 +51,8 @@ def solve_ivp(
             "solve_ivp cannot differentiate a solution with events. Find their times under "
             "tape.no_recording(), and then solve between those times."
         )
-    span, t_eval = tuple(map(float, t_span)), None if t_eval is None else _np.asarray(t_eval)
+    start, stop = _times(t_span)
+    t_eval = None if t_eval is None else _times(t_eval)
     state = _initial(y0)
     if dense_output and args is not None:  # `sol` will call `fun` again, perhaps after writes
         args = [_arrays.alias(x) if isinstance(x, _Tensor) else x for x in args]
@@ -57,24 +60,17 @@ def solve_ivp(
     def slope(t: float, y: _Any) -> _Any:
         return fun(t, y[:, None] if vectorized else y, *(() if args is None else args))
 
+    watched = _Visited(fun, time_at=0)
     with _recording.no_recording():
-        given = (
-            span,
-            state.numpy(),
-            method,
-            t_eval,
-            dense_output,
-            events,
-            vectorized,
-            _plain(args),
-        )
-        result = _scipy.solve_ivp(fun, *given, **options)
+        given = state.numpy(), method, t_eval, dense_output, None, vectorized, _plain(args)
+        result = _scipy.solve_ivp(watched, (start, stop), *given, **options)
     _require_success("solve_ivp", result.success, result.message)
     name = getattr(method, "__name__", method)
     stiff = name not in _EXPLICIT and (name != "LSODA" or result.njev > 0)
-    tolerances = {"rtol": 1e-3, "atol": 1e-6, "max_step": _np.inf}
-    tolerances |= {key: options[key] for key in tolerances.keys() & options}
-    trajectory = _Trajectory(slope, (span[0], span[1]), state, stiff, **tolerances)
+    rtol, atol = options.get("rtol", 1e-3), options.get("atol", 1e-6)
+    trajectory = _Trajectory(
+        slope, state, _Settings((start, stop), stiff, rtol, atol, watched.times)
+    )
     result.y = trajectory.attach(_np.asarray(result.t), _np.transpose(result.y)).T
     if dense_output:
         result.sol = _DenseOutput(result.sol, trajectory)
@@ -89,7 +85,7 @@ class _DenseOutput:
         self.ts, self.t_min, self.t_max = solution.ts, solution.t_min, solution.t_max
 
     def __call__(self, t: _Any) -> _Any:
-        times = _np.atleast_1d(_np.asarray(t, float))
+        times = _np.atleast_1d(_times(t))
         states = self._trajectory.attach(times, self._solution(times).T)
         return states.T if _np.ndim(t) else states[0]
 
@@ -101,24 +97,51 @@ def odeint(
     if not _recording.is_active():
         return _scipy.odeint(func, *_plain((y0, t, args)), *more, **options)
     given = _inspect.signature(_scipy.odeint).bind(func, y0, t, args, *more, **options).arguments
-    times, state = _np.asarray(t, float), _initial(y0)
+    times, state = _times(t), _initial(y0)
     state = state if state.ndim else state.reshape(1)
 
     def slope(time: float, y: _Any) -> _Any:
         return func(time, y, *args) if given.get("tfirst") else func(y, time, *args)
 
+    watched = _Visited(func, time_at=0 if given.get("tfirst") else 1)
     with _recording.no_recording():
-        plain = {"y0": state.numpy(), "t": times, "args": _plain(args), "full_output": True}
+        plain = {
+            "func": watched,
+            "y0": state.numpy(),
+            "t": times,
+            "args": _plain(args),
+            "full_output": True,
+        }
         values, info = _scipy.odeint(**given | plain)
     _require_success(
         "odeint", "successful" in info["message"] or _np.ptp(times) == 0, info["message"]
     )
     rtol, atol = (_ODEINT_TOLERANCE if given.get(k) is None else given[k] for k in ("rtol", "atol"))
-    stiff, longest = 2 in info["mused"], given.get("hmax") or _np.inf
-    span = times[0], times[-1]
-    trajectory = _Trajectory(slope, span, state, stiff, rtol=rtol, atol=atol, max_step=longest)
-    values = trajectory.attach(times, values)
+    settings = _Settings((times[0], times[-1]), 2 in info["mused"], rtol, atol, watched.times)
+    values = _Trajectory(slope, state, settings).attach(times, values)
     return (values, info) if given.get("full_output") else values
+
+
+class _Visited:
+    """A right-hand side that notes the times at which it is called."""
+
+    def __init__(self, function: _Callable[..., _Any], time_at: int) -> None:
+        self.function, self.time_at = function, time_at
+        self.times: list[float] = []
+
+    def __call__(self, *args: _Any) -> _Any:
+        self.times.append(args[self.time_at])
+        return self.function(*args)
+
+
+def _times(times: _Any) -> _Any:
+    array = _arrays.asarray(times)
+    if isinstance(array, _Tensor):
+        fix = (
+            "An ODE solver's times are constants: to vary a duration, scale time by it in the ODE."
+        )
+        array = _leave(array, "given as times", fix)
+    return _np.array(array, float)
 
 
 def _plain(values: _Any) -> _Any:

@@ -100,10 +100,11 @@ def test_another_thread_cannot_use_what_a_tape_tracks():
 
 def test_threads_keep_their_own_tapes_on_shared_variables():
     v = tape.Variable(np.arange(3.0))
+    tail = v[1:]
 
     def work(k):
         with Tape() as t:
-            y = sum(np.sum(v[1:] * v[1:]) * k for _ in range(20))
+            y = sum(np.sum(tail * v[1:]) * k for _ in range(20))
         return t.gradient(y, v).tolist()
 
     with ThreadPoolExecutor(4) as pool:

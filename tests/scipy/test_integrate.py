@@ -85,3 +85,23 @@ def test_a_term_whose_parameter_is_zero_still_sets_the_steps(method):
         return solve_ivp(slope, (0, 4), [0.0], method, rtol=1e-7).y[0, -1]
 
     assert_close(tape.grad(final)(np.array([0.0, 1.0])), [np.sin(12) / 3, 4], 1e-5)
+
+
+def test_a_short_pulse_that_the_solver_found_is_not_missed():
+    def dose(p):
+        return odeint(lambda y, t: p * np.exp(-10 * (t - 5) ** 2), 0.0, np.linspace(0, 10, 101))[
+            -1, 0
+        ]
+
+    assert_close(tape.value_and_grad(dose)(1.0), ((np.pi / 10) ** 0.5,) * 2, 1e-5)
+
+
+def test_a_jump_in_time_is_fine_and_one_in_the_state_is_loud():
+    def final(p, switch):
+        return solve_ivp(lambda t, y: np.where(switch(t, y), p, 3.0), (0, 2), [0.0], rtol=1e-8).y[
+            0, -1
+        ]
+
+    assert_close(tape.grad(final)(1.0, lambda t, y: t < 1), 1, 1e-4)
+    with pytest.raises(tape.NoGradientError, match="jumps"):
+        tape.grad(final)(1.0, lambda t, y: y < 1)
