@@ -8,7 +8,7 @@ demo: $(VENV)/.demo
 	$(BIN)/python examples/lynx_hare.py
 
 test: lint types
-	$(BIN)/pytest -q -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 # Compares with whichever of torch, autograd and jax are installed in the environment.
 bench: $(VENV)/.scipy

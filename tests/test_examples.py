@@ -7,11 +7,18 @@ from pathlib import Path
 
 import pytest
 
+from docs import supported
+
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(p.read_text())
 ]
+
+
+def test_the_page_of_supported_functions_is_current():
+    listed = set(re.findall(r"\w+", supported.PAGE.read_text()))
+    assert {name for _, names in supported.sections() for name in names} - listed == set()
 
 
 def test_the_demo_reaches_the_minimum(tmp_path):

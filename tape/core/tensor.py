@@ -141,9 +141,9 @@ class Tensor:
         copy: Any = None,
     ) -> Any:
         value = leave(self, "exported through DLPack", "Wrap the call in tape.custom_gradient.")
-        if copy is False:
-            raise BufferError("A Tensor shares its memory with no other array. Pass copy=None.")
-        export = np.array(value).__dlpack__
+        shared = np.asarray(value).view() if copy is False else np.array(value)
+        shared.flags.writeable = copy is not False  # a write would reach what tapes have saved
+        export = shared.__dlpack__
         return export(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:

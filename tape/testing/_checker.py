@@ -1,6 +1,7 @@
 """Derivatives against finite differences, along random directions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,86 +46,89 @@ def check_gradients(f: Function, *args: Any, order: int = 1, modes: Sequence[str
 
     with no_recording():
         points = [_double(leaves[i]) for i in varied]
-        names = [f"argument {places[i]} ({describe(leaves[i])})" for i in varied]
-        _check(flat, points, names, order, modes, (), np.random.default_rng(0))
+        names = [f"argument {places[i]} (leaf {i}: {describe(leaves[i])})" for i in varied]
+        groups = {name: [k] for k, name in enumerate(names)}
+        _check(flat, points, groups, order, modes, (), np.random.default_rng(0))
 
 
 def _check(
     f: Function,
     points: list[Any],
-    names: list[str],
+    groups: dict[str, list[int]],
     order: int,
     modes: Sequence[str],
     path: tuple[str, ...],
     rng: np.random.Generator,
 ) -> None:
-    weights = [_noise(rng, y) for y in _values(f, points)]
+    """Check `f`, which is the derivative by the modes in `path`, for each named group of points."""
+    values, pullback = vjp(f, *points)
+    weights = [_noise(rng, y) for y in values]
     directions = [_noise(rng, x) * np.where(x == 0, 1, abs(x)) for x in points]
-    for mode in modes:
-        for k, claimed in enumerate(_slopes(mode, f, points, weights, directions)):
-            measured = _mismatch(f, points, k, directions[k], weights, claimed)
-            if measured is not None:
+    gradients = pullback(weights) if "reverse" in modes else ()
+    for name, group in groups.items():
+        tangents = [v if k in group else None for k, v in enumerate(directions)]
+        line = _Line(f, points, tangents, weights, _terms(values, weights))
+        for mode in modes:
+            if mode == "forward":
+                claimed = _terms(jvp(f, points, tangents)[1], weights)
+            else:
+                claimed = _terms([gradients[k] for k in group], [directions[k] for k in group])
+            if (measured := line.mismatch(claimed)) is not None:
                 raise AssertionError(
                     f"The derivative of order {len(path) + 1} ({' over '.join((mode, *path))}) "
-                    f"with respect to {names[k]} is wrong: along a random direction it is "
+                    f"with respect to {name} is wrong: along a random direction it is "
                     f"{claimed.sum():.9g}, where finite differences give {measured:.9g}."
                 )
-        if order > 1:
-            derivative = _derivative(mode, f, len(points))
-            extra = weights if mode == "reverse" else directions
-            more = names + [f"a seed of the {mode} pass"] * len(extra)
-            _check(derivative, points + extra, more, order - 1, modes, (mode, *path), rng)
-
-
-def _slopes(
-    mode: str, f: Function, points: list[Any], weights: list[Any], directions: list[Any]
-) -> list[Any]:
-    """For each argument, terms that sum to the slope of the weighted outputs in its direction."""
-    if mode == "forward":
-        alone = (
-            [v if i == k else None for i, v in enumerate(directions)] for k in range(len(points))
-        )
-        return [_terms(jvp(f, points, tangents)[1], weights) for tangents in alone]
-    gradients = vjp(f, *points)[1](weights)
-    return [_terms([g], [v]) for g, v in zip(gradients, directions, strict=True)]
+    for mode in modes if order > 1 else ():
+        n, seeds = len(points), weights if mode == "reverse" else directions
+        more = groups | {f"the seeds of pass {len(path) + 1}": list(range(n, n + len(seeds)))}
+        _check(_derivative(mode, f, n), points + seeds, more, order - 1, modes, (mode, *path), rng)
 
 
 def _derivative(mode: str, f: Function, count: int) -> Function:
+    """A function of the first `count` arguments, and of the seeds that follow them."""
     if mode == "forward":
         return lambda *values: jvp(f, values[:count], values[count:])[1]
     return lambda *values: list(vjp(f, *values[:count])[1](list(values[count:])))
 
 
-def _mismatch(
-    f: Function, points: list[Any], k: int, direction: Any, weights: list[Any], claimed: Any
-) -> float | None:
-    """The measured slope that is closest to the claimed one, or None if one matches it."""
+@dataclass
+class _Line:
+    """The weighted outputs of `f` along one direction."""
 
-    def terms_at(step: float) -> Any:
-        moved = [x.copy("K") for x in points]  # memory order decides what is a view
-        moved[k] += step * direction
-        return _terms(_values(f, moved), weights)
+    f: Function
+    points: list[Any]
+    tangents: list[Any]
+    weights: list[Any]
+    terms: Any
+    """Their terms at the points themselves."""
+    slopes: dict[float, float] = field(default_factory=dict)
 
-    slopes = []
-    for step in _STEPS:
-        far, near = terms_at(step) - terms_at(-step), terms_at(step / 2) - terms_at(-step / 2)
-        slope = float((8 * near - far).sum() / (6 * step))  # Richardson: the error is O(step ** 4)
-        rounding = 64 * np.finfo(float).eps * (abs(terms_at(0)).sum() + 1e-3 * far.size) / step
-        if abs(slope - claimed.sum()) <= _TOLERANCE * abs(claimed).sum() + rounding < np.inf:
-            return None
-        slopes.append(slope)
-    return min(slopes, key=lambda slope: abs(slope - claimed.sum()))
+    def mismatch(self, claimed: Any) -> float | None:
+        """The measured slope that is closest to the sum of `claimed`, or None if one matches."""
+        size = abs(self.terms).sum() + 1e-3 * self.terms.size
+        for step in _STEPS:
+            if step not in self.slopes:
+                far, near = (self._at(h) - self._at(-h) for h in (step, step / 2))
+                self.slopes[step] = (8 * near - far).sum() / (6 * step)  # the error is O(step ** 4)
+            allowed = _TOLERANCE * abs(claimed).sum() + 64 * np.finfo(float).eps * size / step
+            if abs(self.slopes[step] - claimed.sum()) <= allowed < np.inf:
+                return None
+        return min(self.slopes.values(), key=lambda slope: abs(slope - claimed.sum()))
+
+    def _at(self, step: float) -> Any:
+        moved = [x.copy("K") for x in self.points]  # memory order decides what is a view
+        for x, tangent in zip(moved, self.tangents, strict=True):
+            if tangent is not None:
+                x += step * tangent
+        # Under vjp the arguments are Tensors, as they are for the derivative that is checked.
+        return _terms(vjp(self.f, *moved)[0], self.weights)
 
 
 def _terms(arrays: Sequence[Any], weights: Sequence[Any]) -> Any:
     """The terms of a real inner product."""
     products = [np.real(a * np.conj(w)).ravel() for a, w in zip(arrays, weights, strict=True)]
     return np.concatenate([np.zeros(0), *products])
-
-
-def _values(f: Function, points: list[Any]) -> list[Any]:
-    # Under vjp the arguments are Tensors, as they are for the derivative that is being checked.
-    return [np.asarray(y) for y in vjp(f, *points)[0]]
 
 
 def _is_inexact(value: Any) -> bool:

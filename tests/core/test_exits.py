@@ -81,6 +81,10 @@ def test_no_write_reaches_back_through_a_way_out(way_out):
     assert_close([x, out], [[3, 4], [4, 2]])
 
 
+def test_dlpack_without_a_copy_is_read_only():
+    assert not np.from_dlpack(tape.tensor([1.0]), copy=False).flags.writeable
+
+
 def test_numpy_scalars_defer_to_tensors():
     assert tape.grad(lambda x: np.float64(2) * x + np.float32(1) / x + 1j.imag * x)(1.0) == 2
 

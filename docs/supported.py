@@ -1,0 +1,73 @@
+"""Writes supported.md from the registry. Run it as `python -m docs.supported`."""
+
+import importlib
+import inspect
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import tape.ops.special.ufuncs
+from tape.ops.dispatch import FUNCTIONS, NO_DERIVATIVE
+
+PAGE = Path(__file__).with_suffix(".md")
+NUMPY = ["numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.emath"]
+SCIPY = ["special", "linalg", "fft", "signal", "sparse", "sparse.linalg", "stats", "integrate"]
+INTRO = """\
+# Supported functions
+
+Generated from the registry by `python -m docs.supported`. [NumPy and SciPy](numpy.md) says how to
+reach these, and where they stop. Any other function raises on a tracked Tensor, unless it is
+written in terms of these.
+"""
+
+
+def registered(module):
+    """The names in `module` of the functions that we stand in for, by whether they differentiate."""
+    found = defaultdict(list)
+    for name in sorted(module.__all__):
+        function = getattr(module, name) if name[0] != "_" else None
+        if callable(function) and not inspect.isclass(function) and function in FUNCTIONS:
+            found[function not in NO_DERIVATIVE].append(name)
+    return found
+
+
+def in_tape_scipy(name):
+    ours, theirs = (importlib.import_module(f"{top}.{name}") for top in ("tape.scipy", "scipy"))
+    known = {*FUNCTIONS, *tape.ops.special.ufuncs.UFUNCS}
+    return sorted(
+        key
+        for key in set(ours.__all__)
+        if callable(original := getattr(theirs, key))
+        and (original in known or is_ours(getattr(ours, key), original))
+    )
+
+
+def is_ours(value, original):
+    """Whether `value` is more than the mirror's wrapper, which is equal to what it wraps."""
+    return value is not original and value != original
+
+
+def sections():
+    for name in NUMPY:
+        module = np
+        for part in name.split(".")[1:]:
+            module = getattr(module, part)
+        found = registered(module)
+        yield f"`{name}`", found[True]
+        yield f"`{name}`, with no derivative", found[False]
+    for name in SCIPY:
+        yield f"`tape.scipy.{name}`", in_tape_scipy(name)
+
+
+def render():
+    parts = [INTRO]
+    for title, names in sections():
+        if names:
+            parts.append(f"## {title}\n\n{textwrap.fill(', '.join(names), 100)}\n")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())
