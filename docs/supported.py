@@ -24,9 +24,9 @@ written in terms of these.
 
 
 def registered(module):
-    """The names in `module` of the functions that we stand in for, by whether they differentiate."""
+    """The names of the functions in `module` that we stand in for, by whether they have rules."""
     found = defaultdict(list)
-    for name in sorted(module.__all__):
+    for name in sorted(vars(module)):
         function = getattr(module, name) if name[0] != "_" else None
         if callable(function) and not inspect.isclass(function) and function in FUNCTIONS:
             found[function not in NO_DERIVATIVE].append(name)

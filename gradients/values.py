@@ -1,4 +1,4 @@
-from tape.gradients.elementwise import identity
+from tape.core.vspace import identity
 from tape.gradients.registry import rule
 from tape.ops import values as ops
 

@@ -29,7 +29,7 @@ def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         out, args = args[at], (*args[:at], None, *args[at + 1 :])
     else:
         out = kwargs.pop("out", None)
-    if function in _BY_AXIS and 0 < len(args) <= 2 and getattr(args[0], "ndim", 0):
+    if function in _BY_AXIS and 0 < len(args) <= 2 and getattr(args[0], "ndim", 0) > 0:
         return into(out, _by_axis(function, *args, **kwargs), "unsafe")
     return into(out, call_constant(function, *args, **kwargs), "unsafe")
 

@@ -83,12 +83,12 @@ def _unflatten(vector: Tensor, like: Any) -> Any:
     return nest.rebuild(like, leaves)
 
 
-def _anywhere(condition: Tensor) -> bool:
+def _anywhere(condition: Any) -> bool:
     """Whether a condition holds, or under vmap whether it does for any example."""
     return bool(everything(current(condition)).any())
 
 
-def _size(vector: Tensor) -> Any:
+def _size(vector: Any) -> Any:
     return np.max(np.abs(vector), initial=0)
 
 

@@ -38,13 +38,12 @@ def pooled(ufunc: np.ufunc) -> Kernel:
 
     def kernel(*operands: Array) -> Array:
         x, y = operands[0], operands[-1]
-        first = (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else type(x)
+        first: Any = (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else type(x)
         if len(operands) == 1:
             plan = _plan(ufunc, first)
         else:
-            plan = _plan(
-                ufunc, first, (y.shape, y.strides, y.dtype) if type(y) is np.ndarray else type(y)
-            )
+            second: Any = (y.shape, y.strides, y.dtype) if type(y) is np.ndarray else type(y)
+            plan = _plan(ufunc, first, second)
         if plan is None:
             return ufunc(*operands)
         run, shape, dtype = plan

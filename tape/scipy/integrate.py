@@ -44,7 +44,7 @@ def solve_ivp(
 ) -> _Any:
     """As `scipy.integrate.solve_ivp`. The result's `y` and `sol` carry gradients; times do not."""
     if not _recording.is_active():
-        given = (t_span, y0, method, t_eval, dense_output, events, vectorized, args)
+        given: _Any = (t_span, y0, method, t_eval, dense_output, events, vectorized, args)
         return _scipy.solve_ivp(fun, *_plain(given), **options)
     if events is not None:
         raise _NoGradientError(
