@@ -35,10 +35,11 @@ def registered(module):
 
 def in_tape_scipy(name):
     ours, theirs = (importlib.import_module(f"{top}.{name}") for top in ("tape.scipy", "scipy"))
+    names = set(ours.__all__)  # which loads the rules
     known = {*FUNCTIONS, *tape.ops.special.ufuncs.UFUNCS}
     return sorted(
         key
-        for key in set(ours.__all__)
+        for key in names
         if callable(original := getattr(theirs, key))
         and (original in known or is_ours(getattr(ours, key), original))
     )

@@ -1,8 +1,8 @@
 import numpy as np
 
 from tape.backends import Array, Shape
-from tape.core.vspace import negate
-from tape.gradients.elementwise import arctan2_x, arctan2_y, identity
+from tape.core.vspace import identity, negate
+from tape.gradients.elementwise import arctan2_x, arctan2_y
 from tape.gradients.registry import rule
 from tape.ops import stable as ops
 
