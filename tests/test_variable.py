@@ -105,3 +105,12 @@ def test_a_clone_is_another_variable(clone):
     other = clone(v)
     v.assign([0, 0])
     assert (type(other), other.name, other.tolist()) == (Variable, "w", [1.0, 2.0])
+
+
+def test_a_view_made_while_paused_is_a_constant():
+    v = Variable([3.0])
+    with Tape() as t:
+        with tape.no_recording():
+            view = v[:]
+        y = view * v
+    assert_close(t.gradient(y, v), [3])

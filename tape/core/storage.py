@@ -130,7 +130,7 @@ class View:
         with recording.following(base):
             recorders = recording.frame().recorders
             new = [r for r in recorders if r.tag in base._tags and r.tag not in self.known]
-            new = [r for r in new if not r.tracks(x)]
+            new = [r for r in new if not r.tracks(x) and r.state_at(x._id) != "paused"]
             for recorder in new:
                 recording.add_tag(x, recorder.tag)
             for recorder in new:

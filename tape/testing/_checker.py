@@ -117,7 +117,7 @@ class _Line:
         return min(self.slopes.values(), key=lambda slope: abs(slope - claimed.sum()))
 
     def _at(self, step: float) -> Any:
-        moved = [x.copy("K") for x in self.points]  # memory order decides what is a view
+        moved = [np.array(x) for x in self.points]  # memory order decides what is a view
         for x, tangent in zip(moved, self.tangents, strict=True):
             if tangent is not None:
                 x += step * tangent
