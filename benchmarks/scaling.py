@@ -99,7 +99,10 @@ def wave_plain(n):
             state = step(i, state)
         return state
 
-    return report(_wave(n, loop), n)
+    gradient = _wave(n, loop)
+    return (
+        f"{report(gradient, n)}; {median_ms(gradient) / n * 1e3:.0f} us once its memory is pooled"
+    )
 
 
 def wave_iterate(n):
@@ -119,11 +122,11 @@ def sparse_stencil(side):
 
 
 SIZES = {
-    element_loop: [20_000, 200_000],
+    element_loop: [10_000, 100_000],
     prefix_loop: [20_000],
     chain: [100_000, 1_000_000],
     dropped_results: [10_000, 100_000],
-    wave_plain: [1000],
+    wave_plain: [200],
     wave_iterate: [10_000],
     sparse_stencil: [500],
 }

@@ -47,7 +47,6 @@ class ForwardAccumulator:
         ]
         self._recorder = Accumulator(_level_for(given) if batched else None)
         self._tangents = [t if t is None else as_tensor(t) for t in given]
-        self._masks_zeros = True
         for x, t in zip(self._primals, self._tangents, strict=True):
             if t is not None:
                 gradient_like(x, self._logical(t), "A tangent")
@@ -75,7 +74,7 @@ class ForwardAccumulator:
             t = cast(self._logical(alias(t)), x.dtype)
             # An element that does not move contributes nothing, even where the slope is infinite.
             # That holds for the derivative with respect to the tangent only if there is none.
-            masked = self._masks_zeros and not recording.is_tracked(t)
+            masked = recorder.masks and not recording.is_tracked(t)
             tangent = Dense(t, t != 0 if masked else None)
             space = VSpace(recorded=True)
             space.simplify(tangent)
@@ -121,12 +120,12 @@ def _level_for(tangents: Sequence[Any]) -> Level:
 
 
 def push_forward(
-    f: Function, primals: Any, tangents: Any, batched: bool = False, masks_zeros: bool = True
+    f: Function, primals: Any, tangents: Any, batched: bool = False, masks: bool = True
 ) -> tuple[Any, Any]:
     """`f(*primals)` and its derivative, as Tensors. `f` gets private copies."""
     primals = private(tuple(primals), "jvp")
     accumulator = ForwardAccumulator(primals, tuple(tangents), batched)
-    accumulator._masks_zeros = masks_zeros
+    accumulator._recorder.masks = masks
     with accumulator:
         y = as_results(f(*primals), "jvp")
     return y, accumulator.jvp(y)

@@ -42,7 +42,7 @@ def masked_if_needed(run: Callable[[bool], list[Any]]) -> list[Any]:
     if not recording.is_active():
         results = run(False)
         found = (everything(current(x)) for x in nest.leaves(results))
-        if not any(np.isnan(array).any() for array in found):
+        if not any(np.isnan(array.max(initial=0)) for array in found):
             return results
     return run(True)
 
@@ -55,7 +55,7 @@ def pull_back(
 
     def run(masks: bool) -> list[Tensor | None]:
         # Note [Complex cotangents] is why the unit is conjugated.
-        values = wrap(seeds.astype(y.dtype) if unit == 1 else (seeds * -unit).astype(y.dtype))
+        values = wrap(cast(seeds if unit == 1 else seeds * -unit, y.dtype))
         if level.size == 1:
             seed = Masked(values[0], wrap(seeds[0]), dirty=False) if masks else Dense(values[0])
             return [

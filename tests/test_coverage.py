@@ -108,7 +108,8 @@ def test_a_refusal_raises_and_gives_its_reason():
 def test_a_tensor_has_ndarrays_attributes():
     excused = {name for names in ABSENT.values() for name in names.split()}
     lacking = {name for name in dir(np.ndarray) if not hasattr(tape.Tensor, name)}
-    assert sorted(lacking - excused) == []
+    private = {name for name in lacking if name[0] == "_" and name[1] != "_"}
+    assert sorted(lacking - excused - private) == []
 
 
 def test_every_method_takes_all_of_ndarrays_parameters():

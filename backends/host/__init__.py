@@ -8,6 +8,7 @@ from tape.backends.protocol import Array, DType, Kernel, Shape
 HOST_TYPES = frozenset({np.ndarray, *np.sctypeDict.values()})
 
 _TUNED: dict[str, Kernel] = {
+    "astype": memory.astype,
     "copy": memory.copy,
     "reshape": memory.reshape,
     **elementwise.KERNELS,

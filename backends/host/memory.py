@@ -114,6 +114,14 @@ def _copies_to_c_order(x: Array) -> bool:
     return bool(x.flags.c_contiguous) or (0 not in x.strides and in_c_order(x.shape, x.strides))
 
 
+def astype(x: Array, *, dtype: DType) -> Array:
+    if x.size < LARGE or not x.flags.c_contiguous:
+        return x.astype(dtype)
+    out = empty(x.shape, dtype)
+    out[...] = x
+    return out
+
+
 def reshape(x: Array, *, shape: Shape) -> Array:
     if x.size < LARGE or x.flags.c_contiguous:
         return x.reshape(shape)

@@ -20,8 +20,9 @@ from tape._sparse.colouring import Colouring, colour
 from tape._sparse.pattern import find_pattern
 from tape._sparse.structure import Structure
 from tape._transforms import Recording, as_target, grad, private
+from tape.backends import HOST
 from tape.core import recording
-from tape.core.tensor import Tensor, current, leave
+from tape.core.tensor import Tensor, current, leave, wrap
 from tape.errors import TapeError, describe
 from tape.ops.arrays import asarray, cast
 
@@ -56,7 +57,7 @@ def sparse_jacobian(f: Function) -> Function:
             )
         pattern = colouring.pattern
         return sparse.csr_array(
-            (values, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape
+            (values, HOST.copy(pattern.indices), HOST.copy(pattern.indptr)), pattern.shape
         )
 
     return wrapper
@@ -111,13 +112,14 @@ class _Call:
             leave(block, "put into a SciPy matrix", "Use tape.jacobian.").ravel()
             for block in passes
         ]
-        return (flat[0] if len(flat) == 1 else np.concatenate(flat)).take(colouring.places)
+        results, places = flat[0] if len(flat) == 1 else np.concatenate(flat), colouring.places
+        return results.take(places, out=HOST.empty(places.shape, results.dtype), mode="clip")
 
     def _forward(self, colouring: Colouring, widest: int) -> list[Tensor]:
         # Each pass computes the values again, so these chunks are larger than a dense Jacobian's.
         seeds = colouring.column_seeds
         runs = chunks(len(seeds), widest // 8)
-        return [push(self, (self.x,), 0, seeds[run].astype(self.x.dtype))[1] for run in runs]
+        return [push(self, (self.x,), 0, wrap(cast(seeds[run], self.x.dtype)))[1] for run in runs]
 
     def _reverse(self, colouring: Colouring) -> list[Tensor]:
         seeds = colouring.row_seeds

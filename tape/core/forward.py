@@ -30,6 +30,7 @@ class Accumulator(recording.Recorder):
     def __init__(self, level: Level | None = None) -> None:
         super().__init__()
         self.level = level
+        self.masks = True  # whether to mark what does not move; see Note [Masks]
         self.tangents: dict[int, Dense] = {}
         self.usage: dict[int, int] = {}
 
@@ -120,7 +121,7 @@ class Accumulator(recording.Recorder):
         (x, _, *indices), (base, value, *_) = inputs, given
         order = axis_order(sample(x._data))
         if base is None:
-            base = space.nothing(x.shape, x.dtype, masked=True)
+            base = space.nothing(x.shape, x.dtype, masked=self.masks)
         elif base.owned:
             del self.tangents[x._id]  # its memory is about to be the new id's
         base = space.own(base, order)

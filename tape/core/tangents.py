@@ -21,7 +21,7 @@ from tape.core.op import Kind, Op, Part, Rule
 from tape.core.pending import Pending
 from tape.core.table import ops
 from tape.core.tensor import Tensor, current, is_inexact, wrap
-from tape.core.vspace import Dense, VSpace, as_dense
+from tape.core.vspace import Dense, VSpace, as_dense, negate
 from tape.errors import NoGradientError
 
 _BOOL = np.dtype(bool)
@@ -94,9 +94,11 @@ def push(
 def _elementwise(call: Call) -> list[Dense]:
     parts = []
     for position, t, rule in call.moving():
-        result = call.apply(rule, t.values, position)
-        if result is not None:
-            parts.append(t.scaled(result))
+        if rule.function is negate and parts:  # subtract, and save a pass
+            parts.append(t.like(t.values))
+            parts[-1].negated = True
+        elif (result := call.apply(rule, t.values, position)) is not None:
+            parts.append(t.scaled(result, unchanged=result is t.values))
     return parts
 
 

@@ -93,7 +93,7 @@ NOT_RECOVERABLE = {
     "one tied singular value": lambda a: svdvals(a)[2],
     "one tied singular vector": lambda a: weigh(svd(a).U[:, 2:]),
     "rebuilt from svd": lambda a: np.sum((r := svd(a)).U * r.S @ r.Vh),
-    "rebuilt from eig": lambda a: np.sum((r := eig(a))[1] * r[0] @ np.linalg.inv(r[1])),
+    "rebuilt from eig": lambda a: np.sum((r := eig(a))[1] * r[0] @ np.linalg.inv(r[1])).real,
 }
 
 
@@ -111,7 +111,7 @@ def test_forward_mode_refuses_a_tangent_that_splits_tied_vectors(f):
 
 def test_eig_of_a_defective_matrix_is_loud():
     with pytest.raises(tape.NoGradientError, match="defective"):
-        tape.grad(lambda a: np.sum(eigvals(a) ** 2))(np.array([[1.0, 1], [0, 1]]))
+        tape.grad(lambda a: np.sum(eigvals(a) ** 2).real)(np.array([[1.0, 1], [0, 1]]))
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (3, 2), (2, 3)])
