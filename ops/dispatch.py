@@ -25,6 +25,8 @@ NO_DERIVATIVE: set[Any] = set()
 REFUSALS: dict[Any, str] = {}
 """Functions that we do not differentiate on purpose, with the reason and what to do instead."""
 
+_LEFT_OUT = np._NoValue
+
 
 def implements(*functions: Any) -> Callable[[_F], _F]:
     """Stand in for NumPy's `functions`, with their signature, whenever a Tensor is involved."""
@@ -44,6 +46,8 @@ def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         ours = FUNCTIONS.get(function)
     if ours is None:
         return call_unsupported(function, args, kwargs)
+    if kwargs:  # wrappers pass on NumPy's own mark for a keyword that was left out
+        kwargs = {name: value for name, value in kwargs.items() if value is not _LEFT_OUT}
     return ours(*args, **kwargs)
 
 

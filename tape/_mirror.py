@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from tape._extras import require
+from tape.backends import LARGE
 from tape.core import recording
-from tape.core.tensor import Tensor, is_inexact
+from tape.core.tensor import Tensor, is_inexact, wrap
 from tape.ops import dispatch
 from tape.ops.arrays import operand
 from tape.ops.creation import adopt_new
@@ -174,7 +175,9 @@ def promote(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _as_tensors(result: Any, arguments: Any) -> Any:
     if type(result) is np.ndarray:
         if is_inexact(result.dtype) and _is_new(result, arguments):
-            return adopt_new(result if result.flags.owndata else result.copy("K"))
+            array = result if result.flags.owndata else result.copy("K")
+            # A small one is cheaper to copy at its first write than to guard at each read.
+            return adopt_new(array) if array.size >= LARGE else wrap(array)
     elif type(result) is list or isinstance(result, tuple):
         items = [_as_tensors(item, arguments) for item in result]
         if any(new is not old for new, old in zip(items, result, strict=True)):

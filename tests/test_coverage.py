@@ -124,3 +124,8 @@ def test_every_method_takes_all_of_ndarrays_parameters():
             if names := list(mismatches(theirs, ours)):
                 missing[name] = names
     assert missing == {}
+
+
+def test_numpys_mark_for_a_missing_keyword_is_understood():
+    default = inspect.signature(np.sum).parameters["keepdims"].default
+    assert np.sum(tape.tensor([1.0]), keepdims=default).shape == ()

@@ -92,7 +92,7 @@ def push(
 
 
 def _elementwise(call: Call) -> list[Dense]:
-    parts = []
+    parts: list[Dense] = []
     for position, t, rule in call.moving():
         if rule.function is negate and parts:  # subtract, and save a pass
             parts.append(t.like(t.values))
