@@ -16,4 +16,6 @@ tangents        an op's tangent, from its kind
 batched         a batch that passes for one value
 callers         how a Tensor gets SciPy's sparse operators to give way
 shortcuts       `operation` and `gradient_tape` in one step, for the commonest calls
+plans           what shortcuts work out once for each shape and dtype
+stretch         a stretch of tape, traded for one entry that records it again
 """
