@@ -30,6 +30,13 @@ def _parts(arrays: Any, verb: str, dtype: Any, casting: Any) -> list[Array]:
     return [cast(part, dtype) for part in parts]
 
 
+def _into(out: Any, result: Array, casting: Any) -> Array:
+    """Unlike a ufunc, a join does not broadcast its result to `out`."""
+    if out is not None and np.shape(out) != result.shape:
+        raise ValueError(f"Output array is the wrong shape: {np.shape(out)} for {result.shape}")
+    return into(out, result, casting)
+
+
 @implements(np.stack)
 def stack_(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
@@ -39,7 +46,7 @@ def stack_(
             return packed
     parts = _parts(arrays, "stack", dtype, casting)
     axis = axis and normalize_axis_index(axis, parts[0].ndim + 1)
-    return into(out, stack(*parts, axis=axis), casting)
+    return _into(out, stack(*parts, axis=axis), casting)
 
 
 @implements(np.concatenate)
@@ -62,7 +69,7 @@ def concatenate_(
         )
     axis = normalize_axis_index(axis, parts[0].ndim)
     bounds = (0, *itertools.accumulate(part.shape[axis] for part in parts))
-    return into(out, concatenate(*parts, axis=axis, bounds=bounds), casting)
+    return _into(out, concatenate(*parts, axis=axis, bounds=bounds), casting)
 
 
 @implements(np.hstack)

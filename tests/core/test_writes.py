@@ -214,3 +214,9 @@ def test_add_at_broadcasts_a_row_of_values():
     x = tape.tensor(np.zeros(3))
     np.add.at(x, np.array([[0, 1], [0, 2]]), np.array([1.0, 10.0]))
     assert_close(x, [2, 10, 10])
+
+
+@pytest.mark.parametrize("join", [np.concatenate, np.stack])
+def test_a_join_does_not_broadcast_to_out(join):
+    with pytest.raises(ValueError, match="wrong shape"):
+        join([tape.tensor([1.0])], out=tape.tensor(np.zeros((2, 1, 1))))
