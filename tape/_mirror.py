@@ -37,8 +37,9 @@ def mirror(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         value = getattr(module, name)
         if isinstance(value, ModuleType) and value.__name__.startswith(("numpy.", "scipy.")):
-            if "__path__" in namespace and name[0] != "_":
-                value = importlib.import_module(f"{namespace['__name__']}.{name}")
+            ours = f"{namespace['__name__']}.{name}"
+            if "__path__" in namespace and name[0] != "_" and find_spec(ours):
+                value = importlib.import_module(ours)
         namespace[name] = value = adapt(value)
         return value
 
