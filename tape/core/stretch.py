@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
@@ -10,6 +11,8 @@ from tape.backends import DType, Shape
 from tape.core.gradient_tape import NO_ATTRS, Detail, GradientTape, expand, saved_values
 from tape.core.op import Op
 from tape.core.tensor import Tensor
+
+_picker = cache(itemgetter)  # one for each position, however many steps a loop has
 
 
 class Stretch:
@@ -61,13 +64,6 @@ class Stretch:
         for output in self.outputs:
             usage.setdefault(output, 0)
             tape.producers[output] = entry
-
-
-_PICKERS = [itemgetter(k) for k in range(16)]
-
-
-def _picker(k: int) -> Callable[[Any], Any]:
-    return _PICKERS[k] if k < len(_PICKERS) else itemgetter(k)
 
 
 def tape_over(ids: Iterable[int], takes_shortcuts: bool) -> GradientTape:
