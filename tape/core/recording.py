@@ -100,6 +100,8 @@ class Frame:
     """Whether this is inside a `vmap`."""
     frozen_before: int = 0
     """Memory that is older than this id may not be written, as the code may be run again."""
+    watchful: bool = False
+    """Whether each op is being inspected as it runs, so that none may be compiled away."""
     solo: Any = field(init=False, default=None)
     """The GradientTape that is recording alone, if there is one."""
     _earlier: dict[int, Frame] = field(init=False, default_factory=dict)
