@@ -10,6 +10,7 @@ from tape.core import shortcuts, storage, writes
 from tape.core.batched import Batched
 from tape.core.op import Kind
 from tape.core.operation import offer, primitive
+from tape.core.symbols import Weak
 from tape.core.table import hooks, ops
 from tape.core.tensor import Tensor, current, leave, wrap
 from tape.errors import NoGradientError, TapeError, describe
@@ -55,7 +56,7 @@ def asarray(value: Any) -> Array:
     Every composite starts by passing its array arguments through this.
     """
     if isinstance(value, Tensor):
-        return value
+        return value[()] if type(value._data) is Weak else value
     if type(value) not in HOST_TYPES:
         if isinstance(value, tuple | list):
             if (packed := pack_scalars(value)) is not None:
@@ -81,7 +82,8 @@ def _item(value: Any) -> Any:
 
 def operand(value: Any) -> Any:
     """As `asarray`, but Python's numbers stay as they are, so that they do not widen a dtype."""
-    return value if type(value) in (float, int, complex, bool) else asarray(value)
+    stays = type(value) in (float, int, complex, bool) or isinstance(value, Tensor)
+    return value if stays else asarray(value)
 
 
 hooks.alias, hooks.asarray = alias, asarray
@@ -96,7 +98,7 @@ def as_tensor(value: Any) -> Tensor:
 def is_scalar(x: Array) -> bool:
     """Whether NumPy would have an immutable scalar here, and not a 0-d array."""
     data = x._data if isinstance(x, Tensor) else x
-    return isinstance(data, np.generic) or (type(data) is Batched and data.is_scalar)
+    return isinstance(data, np.generic) or getattr(data, "is_scalar", False)
 
 
 def as_ndarray(x: Array) -> Array:

@@ -11,13 +11,14 @@ import numpy as np
 
 from tape.backends import Array, backend_named
 from tape.core import recording, shortcuts
+from tape.core.symbols import Symbol
 from tape.core.table import ops
-from tape.core.tensor import Tensor, current, peek
+from tape.core.tensor import Tensor, current, is_inexact, peek
 from tape.errors import TapeError
 from tape.ops import arrays, dispatch, indexing, ufuncs
 from tape.ops.dispatch import FUNCTIONS, Function
 from tape.ops.products import matmul_
-from tape.ops.shape import reshape_, transpose_
+from tape.ops.shape import outline, reshape_, transpose_
 from tape.ops.sparse_operands import operate
 
 _OPERANDS = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, range)
@@ -167,13 +168,15 @@ class _Methods:
         return other // self, other % self
 
     def __round__(self: Any, ndigits: int | None = None) -> Any:
-        return round(peek(self)[()]) if ndigits is None else np.round(self, ndigits)
+        if ndigits is not None:
+            return np.round(self, ndigits)
+        return round(peek(np.rint(self) if self.dtype.kind == "f" else self)[()])
 
     def __floor__(self: Any) -> int:
-        return int(np.floor(peek(self)))
+        return int(np.floor(self))
 
     def __ceil__(self: Any) -> int:
-        return int(np.ceil(peek(self)))
+        return int(np.ceil(self))
 
     def __trunc__(self: Any) -> int:
         return int(self)
@@ -281,9 +284,9 @@ class _Methods:
 
     def item(self: Any, *index: Any) -> Any:
         """A Python number, or a 0-d Tensor while it is tracked."""
-        number = peek(self).item(*index)
         if not _must_stay(self):
-            return number
+            return peek(self).item(*index)
+        outline(self).item(*index)
         key = index[0] if len(index) == 1 else index or 0
         return self[key] if isinstance(key, tuple) else self.flat[key]
 
@@ -297,4 +300,4 @@ class _Methods:
 def _must_stay(x: Tensor) -> bool:
     current(x)
     recording.check_unrecorded(x)
-    return recording.is_tracked(x)
+    return recording.is_tracked(x) or (isinstance(x._data, Symbol) and is_inexact(x.dtype))

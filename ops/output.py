@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tape.core import nest
-from tape.core.tensor import Tensor, leave, peek
+from tape.core.tensor import Tensor, glance, leave
 from tape.ops.dispatch import NO_DERIVATIVE, Function, implements
 
 _AFTERWARDS = "Do it after the tape's block."
@@ -25,7 +25,7 @@ def _on_values(function: Function, value_of: Function) -> None:
 
 _function: Function
 for _function in (np.array2string, np.array_repr, np.array_str):
-    _on_values(_function, lambda x: np.asarray(peek(x)))
+    _on_values(_function, lambda x: np.asarray(glance(x)))
 for _function in (np.save, np.savez, np.savez_compressed, np.savetxt):
     _on_values(_function, lambda x: leave(x, "saved to a file", _AFTERWARDS))
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from tape.backends import Array, Shape
 from tape.core.batched import Batched
+from tape.core.symbols import Symbol
 from tape.core.tensor import Tensor
 from tape.errors import describe
 from tape.ops.arrays import asarray, is_scalar, operand, writable
@@ -74,8 +75,8 @@ def _write_where(x: Array, mask: Array, values: Array) -> None:
     """`x[mask] = values[mask]`, for `values` that are one number or have the shape of `x`."""
     if not np.ndim(values):
         write(x, mask, values)
-    elif isinstance(mask, Tensor) and type(mask._data) is Batched:
-        write(x, ..., np.where(mask, values, x))  # how many are written differs between examples
+    elif isinstance(mask, Tensor) and type(mask._data) in (Batched, Symbol):
+        write(x, ..., np.where(mask, values, x))  # how many are written is not known
     else:
         write(x, mask, read(values, mask))
 

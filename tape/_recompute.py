@@ -172,6 +172,8 @@ class _Kept:
         self.values = nest.map_leaves(keep, values)
 
     def load(self) -> Any:
+        if trace := recording.frame().trace:
+            trace.fence()
         return nest.map_leaves(lambda x: x.revive() if type(x) is Traced else x, self.values)
 
 

@@ -11,8 +11,8 @@ from tape._jacobians import jacobian
 from tape._transforms import private
 from tape._values import to_plain, wants_plain
 from tape.core import nest, recording, storage
-from tape.core.batched import everything
-from tape.core.tensor import Tensor, current
+from tape.core.batched import unbatched
+from tape.core.tensor import Tensor, current, wrap
 from tape.errors import TapeError, describe
 from tape.ops.arrays import as_tensor, cast, is_scalar
 from tape.ops.creation import stop_gradient
@@ -85,7 +85,7 @@ def _unflatten(vector: Tensor, like: Any) -> Any:
 
 def _anywhere(condition: Any) -> bool:
     """Whether a condition holds, or under vmap whether it does for any example."""
-    return bool(everything(current(condition)).any())
+    return bool(np.any(wrap(unbatched(current(condition)))))
 
 
 def _size(vector: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tape._mirror import STAND_INS, promote
+from tape.core.symbols import Symbol
 from tape.core.tensor import Tensor
 from tape.ops.arrays import array, is_scalar
 from tape.ops.dispatch import Function, holds_tensor
@@ -38,7 +39,8 @@ class StandIn(ABCMeta):
         return promote(cls.__base__(*args, **kwargs), args, kwargs)
 
     def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value._data if isinstance(value, Tensor) else value, cls.__base__)
+        data = value._data if isinstance(value, Tensor) else value
+        return isinstance(data.phantom if isinstance(data, Symbol) else data, cls.__base__)
 
     def __subclasscheck__(cls, other: type) -> bool:
         return issubclass(other, cls.__base__)

@@ -16,7 +16,7 @@ from tape.ops.arrays import alias, asarray, is_scalar
 def as_source(value: Any, caller: str) -> Tensor:
     """A new Tensor with the value of an array, a number or a Tensor, and memory of its own."""
     if isinstance(value, Tensor):
-        return alias(value)
+        return alias(asarray(value))
     if type(value) in (int, float, complex):
         return wrap(np.array(value, complex if type(value) is complex else float)[()])
     if isinstance(value, bool) or hasattr(value, "__array__"):

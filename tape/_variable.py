@@ -12,8 +12,10 @@ from tape.core.tensor import Tensor, current, is_inexact, leave, next_id, peek
 from tape.errors import GradientLostError, TapeError, describe
 from tape.ops.arrays import asarray
 
+MAKES_VARIABLES = "it makes a Variable"
 
-class _VariableStorage(Storage):
+
+class VariableStorage(Storage):
     __slots__ = ()
 
     keeps_identity = True
@@ -23,8 +25,11 @@ class _VariableStorage(Storage):
         for recorder in frame.recorders:
             if recorder.tag not in x._tags and recorder.wants(x):
                 recorder.sight(x)
-        if frame.sealed and any(recorder.wants(x) for recorder in frame.sealed):
-            recording.refuse_closure(x)
+        for recorder in frame.sealed:
+            if recorder.wants(x):
+                recording.refuse_closure(x, recorder)
+        if frame.trace is not None and self.born < frame.trace.since:
+            frame.trace.give_up("it uses a view of a Variable that was taken outside it")
 
     def check_write(self, x: Tensor, value: Any) -> None:
         _refuse_tracked(value, "written to")
@@ -42,6 +47,21 @@ def _refuse_tracked(value: Any, how: str) -> None:
             )
 
 
+def _shadowed(name: str) -> Any:
+    """A slot of Tensor that has another value under a trace, which other threads do not see."""
+    read, write, frame = vars(Tensor)[name].__get__, vars(Tensor)[name].__set__, recording.frame
+
+    def get(x: Tensor) -> Any:
+        trace = frame().trace
+        return read(x) if trace is None else read(trace.shadow(x))
+
+    def put(x: Tensor, value: Any) -> None:
+        trace = frame().trace
+        write(x if trace is None else trace.shadow(x), value)
+
+    return property(get, put)
+
+
 class Variable(Tensor):
     """A model's parameter. A Tape watches it when it is read, and sums the gradient over all reads.
 
@@ -55,8 +75,11 @@ class Variable(Tensor):
 
     name: str | None
     trainable: bool
+    _data, _spec, _storage = map(_shadowed, ("_data", "_spec", "_storage"))
 
     def __new__(cls, value: Any, trainable: bool = True, name: str | None = None) -> Self:
+        if trace := recording.frame().trace:
+            trace.give_up(MAKES_VARIABLES)
         array = asarray(value)
         _refuse_tracked(array, "made")
         data = np.array(peek(array) if isinstance(array, Tensor) else array)
@@ -65,7 +88,7 @@ class Variable(Tensor):
         if trainable and data.dtype.kind == "i" and not hasattr(value, "dtype"):
             data = data.astype(float)
         self = object.__new__(cls)
-        self._data, self._id, self._tags, self._storage = data, next_id(), (), _VariableStorage(0)
+        self._data, self._id, self._tags, self._storage = data, next_id(), (), VariableStorage(0)
         self._spec = None
         self.trainable, self.name = trainable and is_inexact(data.dtype), name
         return self

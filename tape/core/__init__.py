@@ -14,6 +14,7 @@ saved, journal  values kept for backward
 forward         tangents, carried beside values
 tangents        an op's tangent, from its kind
 batched         a batch that passes for one value
+symbols         an array with no values yet, for `function` to trace
 callers         how a Tensor gets SciPy's sparse operators to give way
 shortcuts       `operation` and `gradient_tape` in one step, for the commonest calls
 plans           what shortcuts work out once for each shape and dtype

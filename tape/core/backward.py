@@ -55,7 +55,7 @@ def _walked(
     goes_on: bool,
 ) -> Iterator[_Walk]:
     frame = recording.without(tape) if consume else recording.frame()
-    space = VSpace(recorded=bool(frame.recorders) or frame.batching)
+    space = VSpace(recorded=frame.is_active)
     with tape.held_still(), recording.inside(replace(frame, quiet=True)), np.errstate(all="ignore"):
         np.setbufsize(SHORT_BUFFER)  # errstate restores it
         seeds = [(target, seed) for target, seed in seeds if tape.tracks(target)]

@@ -19,6 +19,7 @@ import numpy as np
 
 from tape.backends import Array, Shape
 from tape.core import recording
+from tape.core.symbols import Symbol
 from tape.core.table import hooks, ops
 from tape.core.tensor import Tensor, next_id, wrap
 from tape.core.window import axis_order
@@ -91,7 +92,12 @@ def sample(data: Array) -> Array:
 
 
 def everything(data: Array) -> Array:
-    """`data`, or the array that holds all its examples at all levels."""
+    """`data`, or the array that holds all its examples at all levels, for a check to look at."""
+    data = unbatched(data)
+    return data.backend.glance(data) if isinstance(data, Symbol) else data
+
+
+def unbatched(data: Array) -> Array:
     while type(data) is Batched:
         physical = data.batch
         if physical._storage is not None:

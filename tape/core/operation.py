@@ -80,14 +80,14 @@ def unwrap(inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Array], Any]:
             arrays.append(x)
         else:
             return unwrap(tuple(y if type(y) in _READY else hooks.asarray(y) for y in inputs))
-    if backend is not HOST and backend is not None and type(backend) is not Level:
+    if backend is not HOST and backend is not None and not hasattr(backend, "since"):
         arrays = [backend.from_host(a) if type(a) is np.ndarray else a for a in arrays]
     return inputs, arrays, backend
 
 
 def _common(a: Any, b: Any) -> Any:
-    """The back end for an op on both: the innermost `vmap`, if there is one."""
-    if type(a) is Level or type(b) is Level:
+    """The back end for an op on both: the innermost `vmap` or trace, if there is one."""
+    if hasattr(a, "since") or hasattr(b, "since"):
         return max(a, b, key=lambda backend: getattr(backend, "depth", 0))
     raise TapeError(
         f"An op was given Tensors on {a.name!r} and on {b.name!r}. "

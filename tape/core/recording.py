@@ -16,6 +16,7 @@ from tape.errors import GradientLostError, describe
 
 if TYPE_CHECKING:
     from tape.core.op import Op
+    from tape.core.symbols import Tracer
     from tape.core.tensor import Tensor
 
 next_id = itertools.count(1).__next__
@@ -98,15 +99,19 @@ class Frame:
     """If given, tracked values may leave, and their ids are noted here."""
     batching: bool = False
     """Whether this is inside a `vmap`."""
+    trace: Tracer | None = None
+    """The `function` that is being traced. See Note [Tracing]."""
     frozen_before: int = 0
     """Memory that is older than this id may not be written, as the code may be run again."""
     watchful: bool = False
     """Whether each op is being inspected as it runs, so that none may be compiled away."""
     solo: Any = field(init=False, default=None)
     """The GradientTape that is recording alone, if there is one."""
+    is_active: bool = field(init=False, default=False)
     _earlier: dict[int, Frame] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.is_active = bool(self.recorders) or self.batching or self.trace is not None
         alone = len(self.recorders) == 1 and not (self.sealed or self.batching)
         if alone and self.recorders[0].takes_shortcuts:
             self.solo = self.recorders[0]
@@ -150,9 +155,8 @@ def opened(recorder: Recorder) -> Iterator[None]:
 
 
 def is_active() -> bool:
-    """Whether anything is being recorded or batched, so that new arrays should be Tensors."""
-    now = frame()
-    return bool(now.recorders) or now.batching
+    """Whether anything is being recorded, batched or traced, so new arrays must be Tensors."""
+    return frame().is_active
 
 
 def unrecorded(sealed: tuple[Recorder, ...] = ()) -> Frame:
@@ -247,8 +251,9 @@ def note_exit(x: Tensor) -> bool:
 def check_unrecorded(x: Tensor) -> None:
     """Refuse a use of `x` that a recorder which tracks it ought to see, and will not."""
     now = frame()
-    if any(r.tracks(x) for r in now.sealed):
-        refuse_closure(x)
+    for outside in now.sealed:
+        if outside.tracks(x):
+            refuse_closure(x, outside)
     if now.recorders or now.quiet:
         return
     for tag in x._tags:
@@ -261,7 +266,17 @@ def check_unrecorded(x: Tensor) -> None:
             )
 
 
-def refuse_closure(x: Tensor) -> None:
+def refuse_closure(x: Tensor, recorder: Recorder) -> None:
+    """Refuse a value that a sealed recorder tracks."""
+    trace = frame().trace
+    if trace is not None and recorder.opened_at < trace.since:
+        if getattr(x._storage, "keeps_identity", False):
+            return  # a Variable is an input of the trace
+        raise GradientLostError(
+            f"A tape.function used a tracked value ({describe(x)}) that is not one of its "
+            "arguments, and would keep it as a constant. Pass the value as an argument, or wrap "
+            "it in tape.stop_gradient."
+        )
     raise GradientLostError(
         f"A custom_gradient function used a tracked value ({describe(x)}) that is not one of its "
         "positional arguments, so its pullback cannot return a gradient for it. Pass the value as "

@@ -13,10 +13,12 @@ from tape.core import recording
 from tape.core.batched import Batched, everything
 from tape.core.journal import Journal
 from tape.core.storage import Storage, base_of
+from tape.core.symbols import SYMBOLS, Symbol
 from tape.core.tensor import Tensor, wrap
 from tape.errors import TapeError, describe
 
 _ALWAYS_COPY = 64
+_ARRAYS = frozenset({np.ndarray, Batched, *SYMBOLS})
 _SNAPSHOTS: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 
@@ -82,7 +84,7 @@ def _guard(x: Tensor) -> Array | Journaled:
     home = base._storage
     assert isinstance(home, Storage)
     small = data.size <= _ALWAYS_COPY or max(4 * data.size, home.copied) <= base._data.size
-    if small or type(data) is Batched:
+    if small or type(data) in (Batched, Symbol):
         home.copied += data.size
         return backend_of(data).copy(data)
     journal = home.journal() if home.journal else None
@@ -135,13 +137,15 @@ def as_tensor(value: Any) -> Any:
     if kind is Several:
         return Several([as_tensor(item) for item in value])
     value = as_array(value, private=recording.is_active())
-    return wrap(value) if type(value) in (np.ndarray, Batched) else value
+    return wrap(value) if type(value) in _ARRAYS else value
 
 
 def arrays_in(value: Any) -> Iterator[Array]:
     """The memory that a saved value holds."""
     if type(value) in HOST_TYPES or type(value) is Batched:
         yield everything(value)
+    elif isinstance(value, Symbol):
+        yield value
     elif type(value) is Traced:
         yield from arrays_in(value.value)
     elif type(value) is Journaled:

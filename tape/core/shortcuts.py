@@ -1,8 +1,9 @@
 """`TapeOperation` and `GradientTape.record` in one step, for the commonest calls.
 
 The general path costs several times the arithmetic on a small array. These functions cover host
-arrays under at most one tape, record what `record` would, and hand anything else to the general
-path. They repeat themselves because each call of a helper would add a twentieth to their time.
+arrays and symbols under at most one tape, record what `record` would, and hand anything else to the
+general path. They repeat themselves because each call of a helper would add a twentieth to their
+time.
 """
 
 from __future__ import annotations
@@ -10,17 +11,19 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tape.backends import HOST_TYPES, LARGE, Kernel
 from tape.core import storage
-from tape.core.gradient_tape import ELEMENT, SMALL_CALL
+from tape.core.gradient_tape import ELEMENT, NO_ATTRS, SMALL_CALL
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation
 from tape.core.plans import Plan, Spec, array_spec, constants, tensor_spec
 from tape.core.recording import frame
+from tape.core.symbols import SYMBOLS
 from tape.core.tensor import Tensor, current, next_id, wrap
 
 _NUMBERS = (HOST_TYPES - {np.ndarray, np.object_}) | {float, int, bool}
@@ -34,7 +37,18 @@ _new = object.__new__
 def _is_ready(spec: Any) -> bool:
     if not isinstance(spec, Spec):
         return spec in _NUMBERS
-    return spec.type in HOST_TYPES and spec.dtype.kind != "O"
+    return (spec.type in HOST_TYPES or spec.type in SYMBOLS) and spec.dtype.kind != "O"
+
+
+def _kernel(operation: TapeOperation, small: Kernel, specs: Sequence[Any], large: bool) -> Kernel:
+    for position, spec in enumerate(specs):
+        if isinstance(spec, Spec) and spec.type in SYMBOLS:
+            return partial(_trace, operation.op.name, position)
+    return operation.host_kernel if large else small
+
+
+def _trace(name: str, position: int, *operands: Any) -> Any:
+    return operands[position].backend.run(name, operands, NO_ATTRS)
 
 
 def unary(operation: TapeOperation, kernel: Kernel) -> Callable[[Any], Any]:
@@ -47,7 +61,7 @@ def unary(operation: TapeOperation, kernel: Kernel) -> Callable[[Any], Any]:
         if len(plans) > _MOST_PLANS:
             plans.clear()
         large = spec.size >= LARGE
-        plan = Plan(op, [spec], operation.host_kernel if large else kernel, large)
+        plan = Plan(op, [spec], _kernel(operation, kernel, [spec], large), large)
         plans[spec] = plan if _is_ready(spec) else None
         return plans[spec]
 
@@ -95,8 +109,9 @@ def binary(operation: TapeOperation, kernel: Kernel, general: Kernel) -> Callabl
         plan = None
         if arrays and all(map(_is_ready, specs)) and (size := _work(op.kind, arrays)) is not None:
             large = size >= LARGE
-            plan = Plan(op, specs, operation.host_kernel if large else kernel, large)
-            floats = arrays[0].shape and arrays[0].dtype.kind == "f" and not large
+            plan = Plan(op, specs, _kernel(operation, kernel, specs, large), large)
+            floats = arrays[0].type is np.ndarray and arrays[0].shape and not large
+            floats = floats and arrays[0].dtype.kind == "f"
             if floats and (float in specs or int in specs) and op.name in _ARITHMETIC:
                 plan.constant = constants(arrays[0].dtype)
         if max(len(plans), len(plans[specs[0]])) ** 2 > 16 * _MOST_PLANS:
@@ -247,6 +262,7 @@ def assign(operation: TapeOperation) -> Callable[[Tensor, Any, Any], None]:
             and home.exclusive
             and home.journal is None
             and home.born >= now.frozen_before
+            and now.trace is None
             and type(value) is Tensor
             and (type(key) is int or a[key].size < a.size)
         ):

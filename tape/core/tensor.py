@@ -12,12 +12,15 @@ from tape.backends import Array, DType, Shape, backend_of
 from tape.core import recording
 from tape.core.callers import asked_by_sparse_operator
 from tape.core.recording import next_id as next_id
+from tape.core.symbols import Scalar, Symbol
+from tape.core.table import ops
 from tape.errors import GradientLostError, TapeError, describe
 
 if TYPE_CHECKING:
     from tape.core.plans import Spec
     from tape.core.storage import Storage, View
 
+_SCALARS = np.generic, Scalar
 _KEEP_VALUE = "To keep just the value, use x.numpy()."
 
 
@@ -69,7 +72,7 @@ class Tensor:
     def __class__(self) -> type:
         """`isinstance` asks this too, and so finds that a scalar is one of the `numbers`."""
         data = self._data
-        if isinstance(data, np.generic) and not asked_by_sparse_operator():
+        if isinstance(data, _SCALARS) and not asked_by_sparse_operator():
             return _NUMBERS.get(data.dtype.kind, Tensor)
         return type(self)
 
@@ -85,10 +88,10 @@ class Tensor:
         return np.array(value)
 
     def __bool__(self) -> bool:
-        return bool(peek(self))
+        return bool(peek(ops.not_equal(self, 0) if _is_symbolic_float(self) else self))
 
     def __int__(self) -> int:
-        return int(peek(self))
+        return int(peek(ops.trunc(self) if _is_symbolic_float(self) else self))
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu":
@@ -96,16 +99,16 @@ class Tensor:
         return peek(self).__index__()  # type: ignore[no-any-return]
 
     def __str__(self) -> str:
-        return repr(self) if hasattr(self._data, "batch") else str(peek(self))
+        return repr(self) if hasattr(self._data, "batch") else str(glance(self))
 
     def __format__(self, spec: str) -> str:
-        return repr(self) if hasattr(self._data, "batch") else format(peek(self), spec)
+        return repr(self) if hasattr(self._data, "batch") else format(glance(self), spec)
 
     def __repr__(self) -> str:
         head = f"{type(self).__name__}("
         if hasattr(self._data, "batch"):
             return f"{head}{describe(self)}, batched over {self._data.batch!r})"
-        values = np.array2string(np.asarray(peek(self)), separator=", ", prefix=head)
+        values = np.array2string(np.asarray(glance(self)), separator=", ", prefix=head)
         tracked = ", tracked" if recording.is_tracked(self) else ""
         return f"{head}{values}, dtype={self.dtype}, device={self.device!r}{tracked})"
 
@@ -151,9 +154,9 @@ class Tensor:
 
     def __hash__(self) -> int:
         # A cache keyed on a tracked value would hand back results that belong to another graph.
-        if not isinstance(self._data, np.generic) or recording.is_tracked(self):
+        if not isinstance(self._data, _SCALARS) or recording.is_tracked(self):
             raise TypeError("unhashable: only a Tensor that is an untracked scalar has a hash")
-        return hash(self._data)
+        return hash(peek(self))
 
     if TYPE_CHECKING:  # tape.ops installs the rest of ndarray's interface
 
@@ -207,6 +210,17 @@ def peek(x: Tensor) -> Array:
     """The value of `x` on the host, to be read at once and never written."""
     data = current(x)
     return backend_of(data).to_host(data)
+
+
+def glance(x: Tensor) -> Array:
+    """As `peek`, for a value that is only shown, so that a trace does not depend on it."""
+    data = current(x)
+    return data.backend.glance(data) if isinstance(data, Symbol) else peek(x)
+
+
+def _is_symbolic_float(x: Tensor) -> bool:
+    """A trace that reads one should depend on the answer alone, and not on every digit."""
+    return isinstance(x._data, Symbol) and x._data.dtype.kind == "f"
 
 
 def leave(x: Tensor, how: str, fix: str) -> Array:

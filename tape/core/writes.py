@@ -13,6 +13,7 @@ from tape.core.batched import Level
 from tape.core.op import Kind, Op
 from tape.core.operation import TapeOperation, offer, register, show, unwrap
 from tape.core.storage import NO_KEY, Storage, View
+from tape.core.symbols import Symbol
 from tape.core.table import ops
 from tape.core.tensor import Tensor, exchange_identity, wrap
 from tape.core.window import Window, axis_order, fill
@@ -39,6 +40,9 @@ class WriteOperation(TapeOperation):
             return
         inputs, arrays, backend = unwrap((x, value, *indices))
         check(x, inputs[1])
+        if (trace := recording.frame().trace) and backend is trace and type(x._data) is not Symbol:
+            x._data, x._spec = trace.adopt(x._data), None
+            home.renew(exclusive=True)
         if type(backend) is Level:
             _enter_batch(x, home, backend)
         elif self is ops.update and not indices and _covers(x._data, window, key):
@@ -94,6 +98,10 @@ def check(x: Tensor, value: Any) -> None:
     home, frame = storage.of(x), recording.frame()
     assert isinstance(home, Storage)
     home.check_write(x, value)
+    if frame.trace is not None and home.born < frame.trace.since:
+        frame.trace.give_up(
+            f"it writes to a Tensor ({describe(x)}) that is neither an argument nor a Variable"
+        )
     if home.born < frame.frozen_before:
         raise TapeError(
             f"A function under recompute or iterate wrote to an array ({describe(x)}) that was "
