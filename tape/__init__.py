@@ -69,6 +69,6 @@ _einops.register()
 
 def __getattr__(name: str) -> _ModuleType:
     """Namespaces load on first use, which keeps `import tape` light."""
-    if name not in ("array_api", "numpy", "scipy", "testing"):
+    if name not in ("array_api", "nn", "numpy", "scipy", "testing"):
         raise AttributeError(f"module 'tape' has no attribute {name!r}")
     return _importlib.import_module(f"tape.{name}")

@@ -1,0 +1,141 @@
+"""The primitives of `tape.nn`, which loads them.
+
+Each could be a composite, and is a primitive only so that a tape saves its inputs and none of its
+intermediate values. So its code is NumPy that runs on Tensors too, and a compiler may inline it.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tape.backends import Array, Shape, backend_of
+from tape.core.op import Kind
+from tape.core.operation import primitive
+from tape.ops import batching
+from tape.ops.stable import logistic
+
+SATURATED = 40.0
+"""Beyond this, the normal distribution's density and tail are zero in double precision."""
+
+UNDERFLOWS = 750.0
+"""Beyond this, so is `exp(-x)`."""
+
+TANH_SLOPE, TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715  # Hendrycks and Gimpel (2016)
+_CENTRE = 4.0
+
+
+@functools.cache
+def _tail_polynomial(double: bool) -> list[float]:
+    """Interpolates `(1 + a) exp(a² / 2) P(X > a)` in `(a - 4) / (a + 4)`, highest power first.
+
+    It is smooth and nearly level in that variable, as Shepherd and Laframboise (1981) observed.
+    """
+    count, far = (22, 37.0) if double else (10, 14.0)
+    nodes = np.cos(np.pi * (np.arange(count) + 0.5) / count)
+    q = (nodes + 1) * far / (far + _CENTRE) - 1
+    z = (_CENTRE * (1 + q) / (1 - q) / math.sqrt(2)).astype(np.float32).astype(float)  # z² is exact
+    a = z * math.sqrt(2)
+    values = (1 + a) * np.exp(z * z) * [math.erfc(point) / 2 for point in z]
+    return list(map(float, np.linalg.solve(np.vander((a - _CENTRE) / (a + _CENTRE)), values)))
+
+
+def _normal_tail(a: Array) -> Array:
+    """`P(X > a)` for `0 <= a <= SATURATED`. NumPy has no `erfc`, and SciPy is optional."""
+    first, second, *others = _tail_polynomial(a.dtype.itemsize > 4)
+    q = (a - _CENTRE) / (a + _CENTRE)
+    total = first * q + second
+    for coefficient in others:
+        total *= q
+        total += coefficient
+    return total / (1 + a) * np.exp(-0.5 * a * a)
+
+
+@primitive(Kind.ELEMENTWISE)
+def normal_cdf(x: Array) -> Array:
+    tail = _normal_tail(np.minimum(np.abs(x), SATURATED))
+    return np.where(x < 0, tail, 1 - tail)[()]
+
+
+@primitive(Kind.ELEMENTWISE)
+def gelu(x: Array) -> Array:
+    a = np.minimum(np.abs(x), SATURATED)
+    return np.maximum(x, 0) - a * _normal_tail(a)
+
+
+def tanh_gate(x: Array) -> Array:
+    return np.tanh(x * (TANH_SLOPE + TANH_SLOPE * TANH_CUBIC * (x * x)))
+
+
+@primitive(Kind.ELEMENTWISE)
+def gelu_tanh(x: Array) -> Array:
+    x = np.maximum(x, -SATURATED)
+    return x * (0.5 + 0.5 * tanh_gate(np.minimum(x, SATURATED)))
+
+
+@primitive(Kind.ELEMENTWISE)
+def silu(x: Array) -> Array:
+    return np.maximum(x, -UNDERFLOWS) * logistic(x)
+
+
+@primitive(Kind.ELEMENTWISE)
+def product_of_three(x: Array, y: Array, z: Array) -> Array:
+    return x * y * z
+
+
+def count_windows(length: int, size: int, stride: int, dilation: int) -> int:
+    return (length - dilation * (size - 1) - 1) // stride + 1
+
+
+def taps(shape: Shape, sizes: Shape, stride: Shape, dilation: Shape) -> Iterator[tuple[Any, ...]]:
+    """For each place in a window, the key that reads it from all windows. Channels come last."""
+    lengths = shape[-len(sizes) - 1 : -1]
+    by_axis = [
+        [slice(i * d, i * d + (count_windows(n, k, s, d) - 1) * s + 1, s) for i in range(k)]
+        for n, k, s, d in zip(lengths, sizes, stride, dilation, strict=True)
+    ]
+    return ((..., *slices, slice(None)) for slices in itertools.product(*by_axis))
+
+
+def patches(x: Array, sizes: Shape, stride: Shape, dilation: Shape) -> Array:
+    """A matrix with a row for each window of `x`, which holds the channels of each place."""
+    rank, channels = len(sizes), x.ndim - 1
+    spans = [d * (k - 1) + 1 for k, d in zip(sizes, dilation, strict=True)]
+    windows: Array = sliding_window_view(x, spans, tuple(range(-rank - 1, -1)))
+    windows = windows[(..., *[slice(None, None, step) for step in (*stride, 1, *dilation)])]
+    rows, columns = range(channels), (*range(x.ndim, x.ndim + rank), channels)
+    height, width = math.prod(windows.shape[:channels]), math.prod(windows.shape[channels:])
+    if sizes[-1] * x.shape[-1] < windows.shape[channels - 1]:  # copy along the longer runs
+        return windows.transpose(*columns, *rows).reshape(width, height).T
+    return windows.transpose(*rows, *columns).reshape(height, width)
+
+
+def as_matrix(x: Array) -> Array:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+@primitive(Kind.MULTILINEAR)
+def patch_product(x: Array, w: Array, *, stride: Shape, dilation: Shape) -> Array:
+    """The cross-correlation of `x`, as (..., *space, in), with `w`, as (*window, in, out)."""
+    sizes, lead = w.shape[:-2], x.ndim - len(stride) - 1
+    counts = map(count_windows, x.shape[lead:-1], sizes, stride, dilation)
+    y = patches(x, sizes, stride, dilation) @ as_matrix(w)
+    return y.reshape(*x.shape[:lead], *counts, w.shape[-1])
+
+
+@batching.batches("patch_product")
+def _batch_patch_product(call: batching.Call, **attrs: Any) -> Array:
+    return batching.loop(call, **attrs) if call.mapped[1] else patch_product(*call.inputs, **attrs)
+
+
+@primitive(Kind.CONSTANT)
+def draw(like: Array, *, rng: Any, function: Callable[[Any, Shape], Array]) -> Array:
+    """New random numbers at every call, in the shape and on the device of `like`."""
+    return backend_of(like).from_host(function(rng, like.shape))
+
+
+batching.batches("draw")(batching.align)
