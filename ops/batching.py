@@ -18,6 +18,7 @@ from tape.core.table import hooks, ops
 from tape.core.tensor import Tensor, wrap
 from tape.core.window import Slot, Window, axis_order
 from tape.errors import TapeError
+from tape.ops.reductions import reduce
 
 
 class Call(NamedTuple):
@@ -88,6 +89,9 @@ def shift_axis(call: Call, axis: int | Shape, **attrs: Any) -> Any:
         for x, m in zip(call.inputs, call.mapped, strict=True)
     ]
     shifted = tuple(i + 1 for i in axis) if isinstance(axis, tuple) else axis + 1
+    if call.operation.op.kind is Kind.REDUCTION:  # axes that were leading ones are so no longer
+        assert isinstance(shifted, tuple)
+        return reduce(call.operation, inputs[0], shifted, **attrs)
     return call.operation(*inputs, axis=shifted, **attrs)
 
 

@@ -175,12 +175,17 @@ def test_batching_and_transposes(row, random):
     batches = [np.stack([a, b]) if m else a for a, b, m in pairs]
     if re.match(VALUE_DEPENDENT, row.id):
         return
-    results = tape.vmap(lambda *xs: f(*(x[...] for x in xs)), [0 if m else None for m in mapped])(
-        *map(tape.tensor, batches)
-    )
+    on_batches = tape.vmap(lambda *xs: f(*(x[...] for x in xs)), [0 if m else None for m in mapped])
+    results, pull_batches = tape.vjp(on_batches, *batches)
+    gradients = []
     for k, arrays in enumerate([sample.arrays, others]):
-        for ours, expected in zip(results, f(*map(tape.tensor, arrays)), strict=True):
+        y, pullback = tape.vjp(f, *arrays)
+        gradients.append(pullback([w[k] for w in weights]))
+        for ours, expected in zip(results, y, strict=True):
             assert_close(ours[k], expected, dtype)
+    for ours, m, *each in zip(pull_batches(weights), mapped, *gradients, strict=True):
+        expected = np.stack(each) if m else sum(each)
+        np.testing.assert_allclose(ours, expected, atol=1e-8 * np.abs(expected).max(initial=1))
 
 
 def test_every_function_has_a_row():

@@ -156,3 +156,14 @@ def test_ravel_is_a_view_wherever_the_batch_axis_is():
         return y
 
     assert_close(vmap(f, 1)(X), [f(x) for x in X.T])
+
+
+@pytest.mark.parametrize("reduce", [np.max, np.nanmin, np.prod, np.logaddexp.reduce])
+@pytest.mark.parametrize("shape", [(3, 3), (2, 5), (2, 2, 3)])
+def test_a_reduction_of_leading_axes_is_differentiated_from_outside(reduce, shape):
+    def loss(x):
+        return np.sum(reduce(x, 0) ** 2)
+
+    xs = np.random.default_rng(0).uniform(1, 2, shape)
+    found = grad(lambda xs: vmap(loss)(xs).sum())(xs)
+    np.testing.assert_allclose(found, [grad(loss)(x) for x in xs])
