@@ -69,6 +69,6 @@ _einops.register()
 
 def __getattr__(name: str) -> _ModuleType:
     """Namespaces load on first use, which keeps `import tape` light."""
-    if name not in ("array_api", "nn", "numpy", "scipy", "testing"):
+    if name not in "array_api checkpoint distributed nn numpy optim scipy testing".split():
         raise AttributeError(f"module 'tape' has no attribute {name!r}")
     return _importlib.import_module(f"tape.{name}")

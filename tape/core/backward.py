@@ -59,6 +59,9 @@ def _walked(
     with tape.held_still(), recording.inside(replace(frame, quiet=True)), np.errstate(all="ignore"):
         np.setbufsize(SHORT_BUFFER)  # errstate restores it
         seeds = [(target, seed) for target, seed in seeds if tape.tracks(target)]
+        if tape.exchanges:  # other processes wait for these rules: see Note [Exchanges]
+            sources = [*sources, *[sent for sent, _ in tape.exchanges]]
+            seeds += [(y, ops.keep(storage.constant(y), np.False_)) for _, y in tape.exchanges]
         walk = _Walk(tape, space, [target._id for target, _ in seeds], set(sources), consume)
         if goes_on:
             walk.pending.inner = tape.usage

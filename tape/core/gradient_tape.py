@@ -92,6 +92,7 @@ class GradientTape(recording.Recorder):
         self.producers: dict[int, Entry] = {}
         self.leaves = set()
         self.bypassed: set[int] = set()  # ids from inside a collapsed stretch
+        self.exchanges: list[tuple[int, Tensor]] = []  # see Note [Exchanges]
 
     def watch(self, x: Tensor) -> None:
         if self.tag not in x._tags:

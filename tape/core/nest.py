@@ -60,6 +60,19 @@ def leaves(nest: Any, _path: tuple[int, ...] = ()) -> list[Any]:
     return [leaf for child in children.values() for leaf in leaves(child, path)]
 
 
+def named_leaves(nest: Any, _path: tuple[int, ...] = ()) -> list[tuple[str, Any]]:
+    """Each leaf, with the keys that lead to it joined by dots."""
+    children = _children(nest)
+    if children is None:
+        return [("", nest)]
+    path = _descend(_path, nest)
+    return [
+        (f"{key}.{name}" if name else str(key), leaf)
+        for key, child in children.items()
+        for name, leaf in named_leaves(child, path)
+    ]
+
+
 def rebuild(like: Any, values: Iterable[Any]) -> Any:
     """The structure of `like`, with `values` for its leaves."""
     remaining = iter(values)

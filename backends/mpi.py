@@ -1,0 +1,182 @@
+"""Moving arrays between the processes of an MPI job.
+
+Note [Agreement]
+MPI answers calls that do not match with a hang or with garbage. So before each exchange a rank
+tells its partners in a line of text what it is about to do, and raises if theirs differs. Exiting
+is announced in the same way, so nobody waits for a rank that has gone.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import os
+import sys
+import time
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tape._extras import require
+from tape.backends import Array, Shape, backend_of
+from tape.errors import TapeError, describe
+
+_LAUNCHERS = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PALS_")
+_LINE = 256
+_INTENT, _DATA = 0, 1  # tags
+
+
+class World:
+    """A job of one process, which needs no MPI. Results are new arrays on the device of `x`."""
+
+    rank, size = 0, 1
+
+    def all_reduce(self, x: Array, label: str) -> Array:
+        return x.copy()
+
+    def all_gather(self, x: Array, label: str) -> Array:
+        return x[None].copy()
+
+    def broadcast(self, x: Array, root: int, label: str) -> Array:
+        return x.copy()
+
+    def sendrecv(self, x: Array, dest: int | None, source: int | None, label: str) -> Array:
+        return np.zeros_like(x) if source is None else x.copy()
+
+
+class MPIWorld(World):
+    def __init__(self) -> None:
+        try:
+            self.mpi = require("mpi4py.MPI", "mpi")
+        except (RuntimeError, ImportError) as error:
+            raise TapeError(
+                f"mpi4py found no MPI library ({error}). One way to get one: pip install mpich."
+            ) from error
+        self.comm = self.mpi.COMM_WORLD.Dup()  # so that no message of the user's can be mistaken
+        self.rank, self.size = self.comm.Get_rank(), self.comm.Get_size()
+        launched = os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or "1"
+        if self.size == 1 and launched != "1":
+            raise TapeError(
+                f"{launched} processes were started, but MPI sees only one. Start them with the "
+                "mpiexec that belongs to the library which mpi4py uses."
+            )
+        self._neighbours = {(self.rank - 1) % self.size, (self.rank + 1) % self.size}
+        self._process, self._report = os.getpid(), sys.excepthook
+        self._disagreement: TapeError | None = None  # after one, no call can be matched again
+        if self.size > 1:
+            sys.excepthook = self._end_job
+            atexit.register(self._leave)
+
+    def all_reduce(self, x: Array, label: str) -> Array:
+        self._agree(f"{label} of {describe(x)}")
+        sent, received = self._buffers(x, x.shape)
+        self.comm.Allreduce(sent, received)
+        return _like(x, received)
+
+    def all_gather(self, x: Array, label: str) -> Array:
+        self._agree(f"{label} of {describe(x)}")
+        sent, received = self._buffers(x, (self.size, *x.shape))
+        self.comm.Allgather(_bytes(sent), _bytes(received))
+        return _like(x, received)
+
+    def broadcast(self, x: Array, root: int, label: str) -> Array:
+        self._agree(f"{label} of {describe(x)} from rank {root}")
+        sent, received = self._buffers(x, x.shape)
+        self.comm.Bcast(_bytes(sent if self.rank == root else received), root)
+        return x.copy() if self.rank == root else _like(x, received)
+
+    def sendrecv(self, x: Array, dest: int | None, source: int | None, label: str) -> Array:
+        def intent(sends: bool, receives: bool) -> str:
+            role = "both ways" if sends and receives else "as sender" if sends else "as receiver"
+            return f"{label} of {describe(x)}, {role}"
+
+        roles = {
+            peer: (peer == dest, peer == source) for peer in (dest, source) if peer is not None
+        }
+        self._exchange_intents({p: (intent(a, b), intent(b, a)) for p, (a, b) in roles.items()})
+        sent, received = self._buffers(x, x.shape)
+        to, origin = (self.mpi.PROC_NULL if peer is None else peer for peer in (dest, source))
+        self.comm.Sendrecv(_bytes(sent), to, _DATA, _bytes(received), origin, _DATA)
+        return np.zeros_like(x) if source is None else _like(x, received)
+
+    def _buffers(self, x: Array, shape: Shape) -> tuple[Array, Array]:
+        """`x` and room for a result, in memory that MPI can reach."""
+        backend = backend_of(x)
+        if hasattr(x, "__cuda_array_interface__") and self._is_cuda_aware:
+            sent, received = backend.copy(x, "C"), backend.empty(shape, x.dtype)
+            with sent.device:  # MPI knows nothing of streams
+                sys.modules["cupy"].cuda.get_current_stream().synchronize()
+            return sent, received
+        return np.asarray(backend.to_host(x), order="C"), np.empty(shape, x.dtype)
+
+    @functools.cached_property
+    def _is_cuda_aware(self) -> bool:
+        query = getattr(ctypes.CDLL(self.mpi.__file__), "MPIX_Query_cuda_support", None)
+        return query is not None and query() == 1
+
+    def _agree(self, intent: str, peers: Iterable[int] | None = None) -> None:
+        """If any two ranks differ, then two neighbours do."""
+        self._exchange_intents(dict.fromkeys(peers or self._neighbours, (intent, intent)))
+
+    def _exchange_intents(self, intents: dict[int, tuple[str, str]]) -> None:
+        """Tell each peer the first of a pair, and expect the second. See Note [Agreement]."""
+        if self._disagreement:
+            raise self._disagreement
+        sends = [self.comm.Isend(_line(ours), p, _INTENT) for p, (ours, _) in intents.items()]
+        lines = {peer: bytearray(_LINE) for peer in intents}
+        receives = [self.comm.Irecv(line, peer, _INTENT) for peer, line in lines.items()]
+        for _ in receives:
+            peer = list(lines)[self.mpi.Request.Waitany(receives)]
+            if lines[peer] != _line(intents[peer][1]):
+                theirs = lines[peer][4:].rstrip().decode(errors="replace")
+                self._disagreement = TapeError(
+                    f"Rank {self.rank} has reached {intents[peer][0]}, but rank {peer} has reached "
+                    f"{theirs}. All ranks must make the same calls in the same order, and all must "
+                    "ask for the gradient of those that a tape recorded."
+                )
+                raise self._disagreement
+        self.mpi.Request.Waitall(sends)
+
+    def _end_job(self, *error: Any) -> None:
+        try:
+            self._report(*error)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            time.sleep(0.5)  # on an abort, a launcher drops the output that it has yet to pass on
+        finally:
+            if self._is_running():
+                self.mpi.COMM_WORLD.Abort(1)
+
+    def _leave(self) -> None:
+        try:
+            if self._is_running():
+                self._agree("the end of its program", range(self.size))
+        except TapeError as error:
+            self._end_job(type(error), error, None)
+
+    def _is_running(self) -> bool:
+        return os.getpid() == self._process and not self.mpi.Is_finalized()
+
+
+def _line(text: str) -> bytes:
+    """A checksum, so that all of a long text counts, and as much of it as fits."""
+    data = text.encode()
+    return (zlib.crc32(data).to_bytes(4) + data)[:_LINE].ljust(_LINE)
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _like(x: Array, result: Array) -> Array:
+    return backend_of(x).from_host(result) if type(result) is np.ndarray else result
+
+
+@functools.cache
+def world() -> World:
+    """MPI starts on first use, and only if a launcher or the program itself has asked for it."""
+    launched = any(name.startswith(_LAUNCHERS) for name in os.environ)
+    return MPIWorld() if launched or "mpi4py.MPI" in sys.modules else World()

@@ -1,0 +1,24 @@
+"""One program in many processes, over MPI. Without `mpiexec` it is a world of one.
+
+A gradient is that of the sum of all ranks' targets, so every rank must ask for it.
+"""
+
+from tape.distributed._collectives import (
+    all_gather,
+    all_reduce,
+    average_gradients,
+    broadcast,
+    rank,
+    sendrecv,
+    size,
+)
+
+__all__ = [
+    "all_gather",
+    "all_reduce",
+    "average_gradients",
+    "broadcast",
+    "rank",
+    "sendrecv",
+    "size",
+]

@@ -1,0 +1,268 @@
+"""Optimisers. All that changes between steps is in Variables, so a compiled step follows it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tape._variable import Variable
+from tape.backends import Array, DType
+from tape.core import nest, recording
+from tape.core.tensor import Tensor, current
+from tape.errors import GradientLostError, TapeError, describe
+from tape.ops.arrays import asarray, cast
+from tape.ops.values import complain_if
+
+Moments: TypeAlias = Sequence[Variable]
+
+
+class Optimiser:
+    """Takes steps on the trainable Variables in the nest `params`."""
+
+    __slots__ = ("_learning_rate", "_moments", "_params", "_steps", "_weight_decay")
+
+    def __init__(
+        self, params: Any, learning_rate: Any, weight_decay: float, moments: Sequence[str]
+    ) -> None:
+        self._params = nest.map_leaves(lambda leaf: leaf, params)  # the caller's may be edited
+        first = _check_params(self._params)
+        self._weight_decay = _number(weight_decay, "weight_decay")
+        self._steps = _zeros(first, np.dtype(np.int64), ())
+        if isinstance(learning_rate, Variable):
+            self._learning_rate: Variable = _checked_rate(learning_rate)
+        else:
+            self._learning_rate = _zeros(first, np.dtype(np.float64), ())
+            self.learning_rate = learning_rate
+        self._moments = {
+            id(p): {name: _zeros(p, _working(p), p.shape, name == "variance") for name in moments}
+            for p in nest.leaves(self._params)
+            if p.trainable
+        }
+
+    @property
+    def learning_rate(self) -> Variable:
+        """Set it to a number or a Tensor, between steps or inside a compiled one."""
+        return self._learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        rate = self._learning_rate
+        rate.assign(beside(cast(_checked_rate(asarray(value)), rate.dtype), rate))
+
+    @property
+    def steps(self) -> Variable:
+        """How many steps have been taken."""
+        return self._steps
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The nest of Variables that a checkpoint must hold, beside the parameters."""
+        moments = nest.map_leaves(lambda p: dict(self._moments.get(id(p), {})), self._params)
+        return {"steps": self._steps, "learning_rate": self._learning_rate, "moments": moments}
+
+    def step(self, gradients: Any) -> None:
+        """Update each parameter, given a gradient for it in the same nest. None skips it."""
+        given = nest.matching(self._params, gradients, "The gradients of a step")
+        updates = [
+            (p, _checked_gradient(name, p, g))
+            for (name, p), g in zip(nest.named_leaves(self._params), given, strict=True)
+            if g is not None and id(p) in self._moments and p.trainable
+        ]
+        with recording.no_recording():
+            self._steps.assign_add(1)
+            factors, by_kind = self._factors(), dict[Any, list[Array]]()
+            for p, g in updates:
+                dtype = _working(p)
+                if (kind := (dtype, p.device)) not in by_kind:
+                    by_kind[kind] = [beside(cast(f, np.finfo(dtype).dtype), p) for f in factors]
+                moments = list(self._moments[id(p)].values())
+                new = self._moved(cast(p, dtype), cast(g, dtype), moments, *by_kind[kind])
+                p.assign(cast(new, p.dtype))
+
+    def _factors(self) -> list[Array]:
+        """The scalars of this step, in double precision."""
+        raise NotImplementedError
+
+    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> Array:
+        """Update the moments of the parameter `p`, and return its next value."""
+        raise NotImplementedError
+
+
+class SGD(Optimiser):
+    """Gradient descent.
+
+    Args:
+        params: A nest of Variables. Those that are not trainable are left alone.
+        learning_rate: A number or Tensor, which is copied, or a Variable, which is followed.
+        momentum: The share of the last velocity that is added to the gradient.
+        nesterov: Look one step ahead along the velocity.
+        weight_decay: Adds this multiple of a parameter to its gradient.
+    """
+
+    __slots__ = ("_momentum", "_nesterov")
+
+    def __init__(
+        self,
+        params: Any,
+        learning_rate: Any,
+        *,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        weight_decay: float = 0.0,
+    ) -> None:
+        self._momentum, self._nesterov = _number(momentum, "momentum", below=1), nesterov
+        super().__init__(params, learning_rate, weight_decay, ["velocity"] if momentum else [])
+
+    def _factors(self) -> list[Array]:
+        return [self._learning_rate]
+
+    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> Array:
+        (rate,) = factors
+        if self._weight_decay:
+            g = g + self._weight_decay * p
+        for velocity in moments:
+            velocity.assign(new := self._momentum * velocity + g)
+            g = g + self._momentum * new if self._nesterov else new
+        return p - rate * g
+
+
+class Adam(Optimiser):
+    """Adam (Kingma and Ba, 2015). See `SGD` for the arguments that they share.
+
+    Args:
+        betas: How slowly the running means of the gradient and of its square forget.
+        eps: Added to the root of the second.
+    """
+
+    __slots__ = ("_betas", "_eps")
+
+    _decays_directly = False
+
+    def __init__(
+        self,
+        params: Any,
+        learning_rate: Any = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        if not isinstance(betas, tuple | list) or len(betas) != 2:
+            raise TapeError(f"betas must be a pair of numbers, but is {betas!r}.")
+        self._betas = [_number(beta, "Each of betas", below=1) for beta in betas]
+        self._eps = _number(eps, "eps")
+        super().__init__(params, learning_rate, weight_decay, ["mean", "variance"])
+
+    def _factors(self) -> list[Array]:
+        steps = cast(self._steps, np.float64)
+        rate = beside(cast(self._learning_rate, np.float64), steps)
+        first, second = (1 - beta**steps for beta in self._betas)
+        # Both corrections for the zero start are moved onto scalars.
+        root = np.sqrt(second)
+        return [rate * root / first, self._eps * root, 1 - rate * self._weight_decay]
+
+    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> Array:
+        (mean, variance), (first, second), (rate, eps, shrink) = moments, self._betas, factors
+        if self._weight_decay and self._decays_directly:
+            p = shrink * p
+        elif self._weight_decay:
+            g = g + self._weight_decay * p
+        mean.assign(first * mean + (1 - first) * g)
+        variance.assign(second * variance + (1 - second) * squared_size(g))
+        return p - rate * mean / (np.sqrt(variance) + eps)
+
+
+class AdamW(Adam):
+    """Adam, but each step shrinks a parameter by `learning_rate * weight_decay` of itself.
+
+    See Loshchilov and Hutter (2019).
+    """
+
+    __slots__ = ()
+
+    _decays_directly = True
+
+    def __init__(
+        self,
+        params: Any,
+        learning_rate: Any = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(params, learning_rate, betas=betas, eps=eps, weight_decay=weight_decay)
+
+
+def squared_size(x: Array) -> Array:
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
+def beside(x: Array, other: Array) -> Array:
+    """`x`, on the device of `other` if both are Tensors."""
+    return x.to(other.device) if isinstance(x, Tensor) and isinstance(other, Tensor) else x
+
+
+def _working(p: Variable) -> DType:
+    """Half precision is too coarse for running means."""
+    return np.dtype(np.float32) if p.dtype.itemsize < 4 else p.dtype
+
+
+def _zeros(like: Variable, dtype: DType, shape: tuple[int, ...], real: bool = False) -> Variable:
+    zeros = np.zeros_like(like, np.finfo(dtype).dtype if real else dtype, shape=shape)
+    return Variable(zeros, trainable=False)
+
+
+def _number(value: Any, what: str, below: float = np.inf) -> float:
+    if not isinstance(value, int | float | np.integer | np.floating) or not 0 <= value < below:
+        limit = "" if below == np.inf else f" and below {below}"
+        raise TapeError(f"{what} must be a plain number, at least 0{limit}, but is {value!r}.")
+    return float(value)
+
+
+def _checked_rate(rate: Array) -> Any:
+    if rate.shape or rate.dtype.kind not in ("f" if isinstance(rate, Variable) else "iuf"):
+        raise TapeError(f"A learning rate must be one float, but is {describe(rate)}.")
+    wrong = np.logical_not((rate >= 0) & (rate < np.inf))
+    complain_if(wrong, TapeError("A learning rate must be finite, and not negative."))
+    return rate
+
+
+def _check_params(params: Any) -> Variable:
+    """The first trainable one."""
+    names: dict[int, str] = {}
+    for name, p in nest.named_leaves(params):
+        if not isinstance(p, Variable):
+            raise TapeError(
+                f"An optimiser updates Variables, but the parameter {name!r} is a "
+                f"{type(p).__name__}. Wrap it in tape.Variable, or leave it out of the nest."
+            )
+        if id(p) in names:
+            raise TapeError(
+                f"The parameters {names[id(p)]!r} and {name!r} are one Variable, which would take "
+                "two steps at once. List it once: its gradient sums over all its uses."
+            )
+        names[id(p)] = name
+    for p in nest.leaves(params):
+        if p.trainable:
+            return p  # type: ignore[no-any-return]
+    raise TapeError("An optimiser needs at least one trainable Variable, and got none.")
+
+
+def _checked_gradient(name: str, p: Variable, gradient: Any) -> Array:
+    g = asarray(gradient)
+    if g.shape != p.shape or (g.dtype.kind == "c" and p.dtype.kind != "c"):
+        raise TapeError(
+            f"The parameter {name!r} is {describe(p)}, but its gradient is {describe(g)}. Pass "
+            "the gradients in the nest of the parameters, as t.gradient(loss, params) gives them."
+        )
+    if isinstance(g, Tensor):
+        current(g)
+        if recording.is_tracked(g):
+            raise GradientLostError(
+                f"The gradient of {name!r} is itself tracked, and a step cannot be differentiated. "
+                "Take the step after the tape's block, or pass tape.stop_gradient(gradients)."
+            )
+    return beside(g, p)
