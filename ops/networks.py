@@ -1,21 +1,23 @@
 """The primitives of `tape.nn`, which loads them.
 
-Each could be a composite, and is a primitive only so that a tape saves its inputs and none of its
-intermediate values. So its code is NumPy that runs on Tensors too, and a compiler may inline it.
+All but `draw` could be composites, and are primitives only so that a tape saves their inputs and
+none of their intermediate values.
 """
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tape.backends import Array, Shape, backend_of
-from tape.core.op import Kind
-from tape.core.operation import primitive
+from tape.backends import HOST, LARGE, Array, Kernel, Shape, backend_of
+from tape.core.batched import Level
+from tape.core.op import Kind, Op
+from tape.core.operation import TapeOperation, primitive, register
+from tape.core.tensor import current, wrap
 from tape.ops import batching
 from tape.ops.stable import logistic
 
@@ -27,6 +29,26 @@ UNDERFLOWS = 750.0
 
 TANH_SLOPE, TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715  # Hendrycks and Gimpel (2016)
 _CENTRE = 4.0
+
+
+class Sealed(TapeOperation):
+    """One op to recorders and `vmap`, but a composite to back ends, which need no kernel for it.
+
+    Its code runs on untracked Tensors, so the compiler fuses it and the host's tuned kernels apply.
+    """
+
+    __slots__ = ()
+
+    def run(
+        self, backend: Any, inputs: Sequence[Any], arrays: Sequence[Array], attrs: Mapping[str, Any]
+    ) -> Any:
+        if type(backend) is Level or (backend is HOST and arrays[0].size < LARGE):
+            return super().run(backend, inputs, arrays, attrs)
+        return current(self.op.reference(*map(wrap, arrays), **attrs))
+
+
+def sealed(kind: Kind) -> Callable[[Kernel], TapeOperation]:
+    return lambda function: register(Sealed(Op.from_function(function, kind)))
 
 
 @functools.cache
@@ -55,13 +77,13 @@ def _normal_tail(a: Array) -> Array:
     return total / (1 + a) * np.exp(-0.5 * a * a)
 
 
-@primitive(Kind.ELEMENTWISE)
+@sealed(Kind.ELEMENTWISE)
 def normal_cdf(x: Array) -> Array:
     tail = _normal_tail(np.minimum(np.abs(x), SATURATED))
-    return np.where(x < 0, tail, 1 - tail)[()]
+    return tail + (x >= 0) * (1 - 2 * tail)
 
 
-@primitive(Kind.ELEMENTWISE)
+@sealed(Kind.ELEMENTWISE)
 def gelu(x: Array) -> Array:
     a = np.minimum(np.abs(x), SATURATED)
     return np.maximum(x, 0) - a * _normal_tail(a)
@@ -71,18 +93,18 @@ def tanh_gate(x: Array) -> Array:
     return np.tanh(x * (TANH_SLOPE + TANH_SLOPE * TANH_CUBIC * (x * x)))
 
 
-@primitive(Kind.ELEMENTWISE)
+@sealed(Kind.ELEMENTWISE)
 def gelu_tanh(x: Array) -> Array:
     x = np.maximum(x, -SATURATED)
     return x * (0.5 + 0.5 * tanh_gate(np.minimum(x, SATURATED)))
 
 
-@primitive(Kind.ELEMENTWISE)
+@sealed(Kind.ELEMENTWISE)
 def silu(x: Array) -> Array:
     return np.maximum(x, -UNDERFLOWS) * logistic(x)
 
 
-@primitive(Kind.ELEMENTWISE)
+@sealed(Kind.ELEMENTWISE)
 def product_of_three(x: Array, y: Array, z: Array) -> Array:
     return x * y * z
 
@@ -118,7 +140,7 @@ def as_matrix(x: Array) -> Array:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-@primitive(Kind.MULTILINEAR)
+@sealed(Kind.MULTILINEAR)
 def patch_product(x: Array, w: Array, *, stride: Shape, dilation: Shape) -> Array:
     """The cross-correlation of `x`, as (..., *space, in), with `w`, as (*window, in, out)."""
     sizes, lead = w.shape[:-2], x.ndim - len(stride) - 1

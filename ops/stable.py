@@ -26,7 +26,7 @@ def one_minus_square(x: Array) -> Array:
 def logistic(x: Array) -> Array:
     """`1 / (1 + exp(-x))`."""
     small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+    return np.maximum(small, x >= 0) / (1 + small)
 
 
 @primitive(Kind.ELEMENTWISE)

@@ -7,6 +7,7 @@ import pytest
 
 import tape
 from tape import TapeError, Variable, nn
+from tape.testing import check_gradients
 from tests.checks import assert_close
 
 INF = np.inf
@@ -209,3 +210,19 @@ IMAGE, MATRIX = np.ones((1, 2, 4, 4)), np.ones((3, 2))
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *SMOOTH,
+        lambda x: nn.layer_norm(x, x[0, 0, 0]),
+        lambda x: nn.conv(x, x[:, :, :3, :3], stride=2, padding=1),
+    ],
+)
+def test_large_arrays_get_what_small_ones_do(layer):
+    x = normal(2, 3, 48, 48)
+    result = layer(tape.tensor(x))
+    assert_close(result, layer(x))
+    result += 1
+    check_gradients(layer, x, order=2)
