@@ -9,6 +9,7 @@ is announced in the same way, so nobody waits for a rank that has gone.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import os
@@ -25,6 +26,7 @@ from tape.backends import Array, Shape, backend_of
 from tape.errors import TapeError, describe
 
 _LAUNCHERS = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PALS_")
+_STARTED = "TAPE_MPI_STARTED"  # children inherit the launcher's variables, but are not ranks
 _LINE = 256
 _INTENT, _DATA = 0, 1  # tags
 
@@ -67,6 +69,7 @@ class MPIWorld(World):
         self._process, self._report = os.getpid(), sys.excepthook
         self._disagreement: TapeError | None = None  # after one, no call can be matched again
         if self.size > 1:
+            os.environ[_STARTED] = "1"
             sys.excepthook = self._end_job
             atexit.register(self._leave)
 
@@ -175,8 +178,23 @@ def _like(x: Array, result: Array) -> Array:
     return backend_of(x).from_host(result) if type(result) is np.ndarray else result
 
 
+def _was_launched() -> bool:
+    return any(name.startswith(_LAUNCHERS) for name in os.environ)
+
+
 @functools.cache
 def world() -> World:
-    """MPI starts on first use, and only if a launcher or the program itself has asked for it."""
-    launched = any(name.startswith(_LAUNCHERS) for name in os.environ)
-    return MPIWorld() if launched or "mpi4py.MPI" in sys.modules else World()
+    """MPI is used only if a launcher or the program itself has asked for it."""
+    if _STARTED in os.environ:
+        raise TapeError(
+            "This process was started by a rank, and is not one itself. Pass it the rank and the "
+            "size as arguments, and leave all exchanges to its parent."
+        )
+    return MPIWorld() if _was_launched() or "mpi4py.MPI" in sys.modules else World()
+
+
+def join_early() -> None:
+    """Until a rank has joined the job, an error in it would leave the others waiting."""
+    if _was_launched():
+        with contextlib.suppress(TapeError):  # the first use raises it again
+            world()

@@ -3,6 +3,7 @@
 A gradient is that of the sum of all ranks' targets, so every rank must ask for it.
 """
 
+from tape.backends.mpi import join_early as _join_early
 from tape.distributed._collectives import (
     all_gather,
     all_reduce,
@@ -22,3 +23,5 @@ __all__ = [
     "sendrecv",
     "size",
 ]
+
+_join_early()

@@ -82,7 +82,7 @@ def cross_entropy(
         losses = keep(losses, counted)
     if reduction == "none":
         return cast(losses[()], dtype)
-    count = losses.size if counted is None else cast(np.maximum(np.sum(counted), 1), x.dtype)
+    count = np.maximum(losses.size if counted is None else np.sum(counted), 1).astype(x.dtype)
     return cast(np.sum(losses) / count if reduction == "mean" else np.sum(losses), dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -35,11 +36,12 @@ class Optimiser:
         else:
             self._learning_rate = _zeros(first, np.dtype(np.float64), ())
             self.learning_rate = learning_rate
-        self._moments = {
-            id(p): {name: _zeros(p, _working(p), p.shape, name == "variance") for name in moments}
-            for p in nest.leaves(self._params)
+        self._moments = [
+            {name: _zeros(p, _working(p), p.shape, name == "variance") for name in moments}
             if p.trainable
-        }
+            else None
+            for p in nest.leaves(self._params)
+        ]
 
     @property
     def learning_rate(self) -> Variable:
@@ -59,25 +61,25 @@ class Optimiser:
     @property
     def state(self) -> dict[str, Any]:
         """The nest of Variables that a checkpoint must hold, beside the parameters."""
-        moments = nest.map_leaves(lambda p: dict(self._moments.get(id(p), {})), self._params)
+        moments = nest.rebuild(self._params, map(copy.copy, self._moments))
         return {"steps": self._steps, "learning_rate": self._learning_rate, "moments": moments}
 
     def step(self, gradients: Any) -> None:
         """Update each parameter, given a gradient for it in the same nest. None skips it."""
         given = nest.matching(self._params, gradients, "The gradients of a step")
+        named = nest.named_leaves(self._params)
         updates = [
-            (p, _checked_gradient(name, p, g))
-            for (name, p), g in zip(nest.named_leaves(self._params), given, strict=True)
-            if g is not None and id(p) in self._moments and p.trainable
+            (p, _checked_gradient(name, p, g), _checked_moments(name, moments))
+            for (name, p), g, moments in zip(named, given, self._moments, strict=True)
+            if g is not None and p.trainable
         ]
         with recording.no_recording():
             self._steps.assign_add(1)
             factors, by_kind = self._factors(), dict[Any, list[Array]]()
-            for p, g in updates:
+            for p, g, moments in updates:
                 dtype = _working(p)
                 if (kind := (dtype, p.device)) not in by_kind:
                     by_kind[kind] = [beside(cast(f, np.finfo(dtype).dtype), p) for f in factors]
-                moments = list(self._moments[id(p)].values())
                 new = self._moved(cast(p, dtype), cast(g, dtype), moments, *by_kind[kind])
                 p.assign(cast(new, p.dtype))
 
@@ -249,6 +251,15 @@ def _check_params(params: Any) -> Variable:
         if p.trainable:
             return p  # type: ignore[no-any-return]
     raise TapeError("An optimiser needs at least one trainable Variable, and got none.")
+
+
+def _checked_moments(name: str, moments: dict[str, Variable] | None) -> Moments:
+    if moments is None:
+        raise TapeError(
+            f"The parameter {name!r} was not trainable when this optimiser was made, so it has no "
+            "state for it. Make a new optimiser."
+        )
+    return list(moments.values())
 
 
 def _checked_gradient(name: str, p: Variable, gradient: Any) -> Array:

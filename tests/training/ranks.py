@@ -1,5 +1,6 @@
 """The programs that test_distributed.py starts on several ranks, by the name of a function."""
 
+import subprocess
 import sys
 
 import numpy as np
@@ -130,6 +131,18 @@ def heat():
     of_plate, of_rates = tape.grad(whole, (0, 1))(plate, heat_ranks.TRUTH)
     of_band, of_copy = tape.grad(band, (0, 1))(plate[rows], heat_ranks.TRUTH)
     assert_close([of_band, d.all_reduce(of_copy)], [of_plate[rows], of_rates])
+
+
+def child():
+    if RANK == 0:
+        command = [
+            sys.executable,
+            "-c",
+            "import tape.distributed as d; print('imported'); d.rank()",
+        ]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.stdout == "imported\n"
+        assert "is not one itself" in done.stderr
 
 
 def raises():

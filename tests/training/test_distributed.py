@@ -37,7 +37,7 @@ def launch(count, *args):
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_ranks_get_the_values_and_derivatives_of_one_process(count):
-    programs = "values", "derivatives", "pruning", "data_parallel", "heat"
+    programs = "values", "derivatives", "pruning", "data_parallel", "heat", "child"
     finished = f"finished: {' '.join(map(str, range(count)))}\n"
     assert launch(count, "-m", "tests.training.ranks", *programs) == (0, finished)
 
@@ -59,6 +59,13 @@ def test_a_mistake_on_one_rank_ends_the_job(program, count, message):
     assert status != 0
     assert message in output
     assert "finished:" not in output
+
+
+def test_an_error_before_the_first_exchange_ends_the_job():
+    code = "import os, tape.distributed as d; d.all_reduce(1 / int(os.environ['PMI_RANK']))"
+    status, output = launch(2, "-c", code)
+    assert status != 0
+    assert "ZeroDivisionError" in output
 
 
 def test_the_heat_example_finds_the_rates():

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import threading
 from typing import NamedTuple
@@ -88,8 +89,20 @@ def test_a_rate_that_is_a_variable_is_followed_and_a_tensor_is_copied():
 
 def test_frozen_parameters_and_missing_gradients_are_skipped():
     params = [Variable(1.0), Variable(1.0, trainable=False), Variable(1.0)]
-    optim.AdamW(params, 0.5, eps=0, weight_decay=0.5).step([2.0, 2.0, None])
+    optimiser = optim.AdamW(params, 0.5, eps=0, weight_decay=0.5)
+    optimiser.step([2.0, 2.0, None])
     assert_close(params, [0.25, 1, 1])
+    params[1].trainable = True
+    with pytest.raises(TapeError, match="'1' was not trainable"):
+        optimiser.step([2.0, 2.0, None])
+
+
+def test_a_copy_of_a_run_goes_on_by_itself():
+    p = Variable(0.0)
+    (optimiser := optim.SGD(p, 1, momentum=0.5)).step(1.0)
+    twin, its_optimiser = copy.deepcopy((p, optimiser))
+    its_optimiser.step(1.0)
+    assert_close([p, twin], [-1, -2.5])
 
 
 def test_half_precision_has_single_precision_moments():
