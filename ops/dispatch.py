@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tape.backends import HOST_TYPES, Array
-from tape.core import recording
+from tape.core import nest, recording
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.core.tensor import Tensor, current
@@ -144,16 +144,18 @@ def _replace(value: Any, matches: Callable[[Any], bool], by: Callable[[Any], Any
 _SCALARS = frozenset({int, float, complex, bool, str, type(None), *np.sctypeDict.values()})
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any, depth: int = 0) -> Iterator[Tensor]:
     """The Tensors in arguments: at any depth of tuples, lists and dicts."""
     if isinstance(value, Tensor):
         yield value
+    elif depth > nest.DEEPEST:
+        raise ValueError(f"A sequence contains itself, or is more than {nest.DEEPEST} levels deep.")
     elif isinstance(value, tuple | list):
         if not _SCALARS.issuperset(map(type, value)):
             for item in value:
-                yield from tensors_in(item)
+                yield from tensors_in(item, depth + 1)
     elif type(value) is dict:
-        yield from tensors_in(list(value.values()))
+        yield from tensors_in(list(value.values()), depth)
 
 
 def holds_tensor(value: Any) -> bool:

@@ -17,7 +17,7 @@ from tape._jacobians import hessian, jacobian
 from tape._recompute import iterate, recompute
 from tape._roots import find_root
 from tape._sparse import sparse_hessian, sparse_jacobian
-from tape._tape import Tape
+from tape._tape import Tape, detect_anomalies
 from tape._transforms import grad, value_and_grad, vjp
 from tape._variable import Variable
 from tape._vmap import vmap
@@ -46,6 +46,7 @@ __all__ = [
     "Variable",
     "adopt",
     "custom_gradient",
+    "detect_anomalies",
     "find_root",
     "grad",
     "hessian",

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from tape._closures import GuardedPullback
 from tape._values import as_source, gradient_like, wants_plain
 from tape.core import nest, recording, storage
 from tape.core.batched import Batched, Level, everything
@@ -111,11 +112,17 @@ class _Call:
             if type(before) is np.ndarray and not same_bits(before, after):
                 _refuse_write(before, _WHO)
         outputs = list(map(wrap, results))
-        op = Op(self.name, Kind.GENERAL, self.f, (), "inputs")
+        op = Op(self.name, Kind.GENERAL, self._again, (), "inputs")
         op.joint = op.read_rule(lambda g, inputs: self.backward(g, inputs))
         op.must_be_linear = True
         offer(op, inputs, {}, outputs)
         return nest.rebuild(self.y, outputs)
+
+    def _again(self, *inputs: Any) -> list[Any]:
+        """The same call on other Tensors, so that the checker can try this rule by itself."""
+        given = iter(inputs)
+        args = nest.map_leaves(lambda x: next(given) if isinstance(x, Tensor) else x, self.args)
+        return nest.leaves(_Call(self.f, self.kwargs, self.given).forward(args))
 
     def _run_batched(self, level: Level, args: Any) -> list[Batched]:
         """For the recorders outside a vmap, this is a custom_gradient function of whole batches."""
@@ -152,13 +159,16 @@ class _Call:
         self.args, self.y, self.pullback = first_run
         return [Batched(batch, level) for batch in batches]
 
-    def _run(self, args: Any) -> tuple[Any, Function]:
+    def _run(self, args: Any, guarded: bool = True) -> tuple[Any, Function]:
         result = self.f(*nest.map_leaves(lambda leaf: leaf, args), **self.kwargs)
         if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
             raise TapeError(
                 f"The custom_gradient function {self.name} must return a pair (y, pullback), "
                 f"but returned {describe(result)}."
             )
+        frame = recording.frame()
+        if guarded and (frame.sealed or frame.recorders):
+            return result[0], GuardedPullback(result[1], self.name)
         return result
 
     def _as_result(self, y: Any) -> Tensor:
@@ -198,7 +208,7 @@ class _Call:
             return read_only(alias(x)) if isinstance(x, Tensor) else leaf
 
         args = nest.map_leaves(revived, self.args)
-        y, pullback = self._run(args)
+        y, pullback = self._run(args, guarded=False)  # it is called at once
         for first, second in zip(nest.leaves(self.y), nest.leaves(y), strict=True):
             before, now = (everything(current(as_tensor(x))) for x in (first, second))
             if not np.allclose(before, now, rtol=1e-6, atol=0, equal_nan=True):

@@ -62,9 +62,13 @@ class ForwardAccumulator:
         recording.begin(recorder)
         pairs = list(zip(self._primals, self._tangents, strict=True))
         self._primals, self._tangents = [], []  # a tangent should die with its Tensor
-        for x, t in sorted(pairs, key=lambda pair: isinstance(pair[0]._storage, storage.View)):
-            if t is not None:
-                self._watch(x, t)
+        try:
+            for x, t in sorted(pairs, key=lambda pair: isinstance(pair[0]._storage, storage.View)):
+                if t is not None:
+                    self._watch(x, t)
+        except BaseException as error:
+            recording.end(recorder, error)
+            raise
         return self
 
     def _watch(self, x: Tensor, t: Tensor) -> None:
@@ -90,9 +94,14 @@ class ForwardAccumulator:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        recording.end(self._recorder)
+        recording.end(self._recorder, error)
         surface_our_error(error, traceback)
 
+    def __del__(self) -> None:
+        if recorder := vars(self).get("_recorder"):
+            recording.abandon(recorder)
+
+    @recording.confined
     def jvp(self, y: Any) -> Any:
         """The derivative of `y`, or of each value in a nest, as Tensors."""
         return nest.map_leaves(self._tangent_of, y)

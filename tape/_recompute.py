@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,10 +15,9 @@ from tape._custom import read_only
 from tape.backends import HOST
 from tape.core import nest, recording, storage
 from tape.core.backward import backward_within
-from tape.core.batched import everything
 from tape.core.gradient_tape import GradientTape
 from tape.core.op import Kind, Op
-from tape.core.saved import Traced, as_array, snapshot
+from tape.core.saved import Traced, as_array, checksum, snapshot
 from tape.core.stretch import Stretch, tape_over
 from tape.core.tensor import Tensor, current, is_inexact, next_id, wrap
 from tape.core.vspace import Dense, VSpace
@@ -208,11 +206,11 @@ def _run_collapsed(
         result = nest.map_leaves(_renewed, call(arguments))
     outputs = [y for y in nest.leaves(result) if isinstance(y, Tensor)]
     argument_ids = [x._id for x in nest.leaves(arguments) if isinstance(x, Tensor)]
-    checksum = _checksum(nest.leaves(result))
+    of_result = checksum(nest.leaves(result))
     for tape, source in sources.items():
         if any(map(tape.tracks, outputs)):
             stretch, solo = Stretch(tape, since, outputs), recording.frame().solo is tape
-            checksums = checksum, _saved_checksum(stretch)
+            checksums = of_result, _saved_checksum(stretch)
             stretch.collapse(op, _Replay(op.name, call, source, argument_ids, checksums, solo))
     return result
 
@@ -246,7 +244,7 @@ class _Replay:
             comparable = exact and self.solo == (recording.frame().solo is tape)
         outputs = [y for y in result if isinstance(y, Tensor)]
         stretch = Stretch(tape, 0, outputs)
-        self._require(_checksum(result) == self.checksums[0])
+        self._require(checksum(result) == self.checksums[0])
         self._require(not comparable or _saved_checksum(stretch) == self.checksums[1])
         self._require(not exact or {origins[i] for i in stretch.read if i in origins} == set(ids))
         del stretch
@@ -273,23 +271,4 @@ def _renewed(x: Any) -> Any:
 
 
 def _saved_checksum(stretch: Stretch) -> int:
-    return sum(_checksum([as_array(value)]) for value in stretch.saved)
-
-
-_WEIGHTS = np.sqrt(np.arange(2.0, 514))
-
-
-def _checksum(values: Iterable[Any], total: int = 0) -> int:
-    for x in values:
-        data = everything(x._data if isinstance(x, Tensor) else x)
-        if isinstance(data, tuple):
-            total = _checksum(data, total)
-        elif isinstance(data, np.ndarray | np.generic | float | int | complex):
-            flat = np.ravel(data)
-            flat = flat.astype(complex) if flat.dtype.char in "gG" else flat  # padding is arbitrary
-            if flat.size > 4096 and flat.dtype.kind in "fc":  # ten times as fast as a CRC of it all
-                whole = flat.size - flat.size % 512
-                sums = np.einsum("ij,j", flat[:whole].reshape(-1, 512), _WEIGHTS)
-                flat = np.append(sums, flat[whole:]) if np.isfinite(sums).all() else flat
-            total = zlib.crc32(flat.tobytes(), total)
-    return total
+    return sum(checksum([as_array(value)]) for value in stretch.saved)

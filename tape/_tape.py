@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from types import TracebackType
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from tape._values import as_source, gradient_like, zeros_like
 from tape._variable import Variable
 from tape.core import nest, recording, storage
 from tape.core.backward import backward
-from tape.core.gradient_tape import GradientTape, saved_values
-from tape.core.saved import arrays_in
+from tape.core.gradient_tape import GradientTape
 from tape.core.tensor import Tensor, current, is_inexact
 from tape.core.writes import rebase_on
 from tape.errors import (
@@ -26,6 +25,11 @@ from tape.errors import (
     describe,
 )
 from tape.ops.arrays import alias, fresh_copy, in_order
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from tape._drawing import Drawing
 
 
 def surface_our_error(error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -58,6 +62,17 @@ def check_recorded(recorder: recording.Recorder, y: Tensor, what: str, by: str) 
             f"{what} ({describe(y)}) was computed or written while this {by} was not recording. "
             "Compute all of it inside the `with` block, and outside any pause."
         )
+
+
+def detect_anomalies() -> AbstractContextManager[None]:
+    """Raise at the first op in the block that makes a NaN or an infinity, forward or backward.
+
+    The error gives the op, your line, and the range of each input. Put both the recording and the
+    gradient in the block. Ops are several times slower there, and `tape.function` does not compile.
+    """
+    from tape._anomalies import detecting
+
+    return detecting()
 
 
 class _Recorder(GradientTape):
@@ -103,8 +118,12 @@ class Tape:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        recording.end(self._recorder)
+        recording.end(self._recorder, error)
         surface_our_error(error, traceback)
+
+    def __del__(self) -> None:
+        if recorder := vars(self).get("_recorder"):
+            recording.abandon(recorder)
 
     def watch(self, values: Any) -> Any:
         """Make sources of arrays, numbers, Tensors or a nest of them, and return them as Tensors.
@@ -132,6 +151,7 @@ class Tape:
             rebase_on(x, recorder)
         return x
 
+    @recording.confined
     def gradient(
         self,
         target: Any,
@@ -159,6 +179,7 @@ class Tape:
             gradients = [zeros_like(x) if g is None else g for x, g in pairs]
         return nest.rebuild(sources, gradients)
 
+    @recording.confined
     def jacobian(self, target: Any, sources: Any) -> Any:
         """The Jacobian of `target` for each of `sources`, in the shape target + source.
 
@@ -172,6 +193,7 @@ class Tape:
             rows = [[alias(in_order(block, "C")) for block in row] for row in rows]
         return nest.rebuild(target, [nest.rebuild(sources, row) for row in rows])
 
+    @recording.confined
     def batch_jacobian(self, target: Any, source: Any) -> Tensor:
         """The Jacobian of `target[b]` for `source[b]`, for each b along their first axes.
 
@@ -199,12 +221,12 @@ class Tape:
         if self._persistent:
             yield
             return
+        recorder.consumed = True  # first, so that no interrupt leaves half a tape to be asked again
         try:
             with recording.inside(replace(recording.without(recorder), quiet=True)):
                 yield
         finally:
             recorder.clear()
-            recorder.consumed = True
 
     def _source_ids(self, sources: Sequence[Any]) -> list[int]:
         self._check_usable("asked for a derivative")
@@ -303,5 +325,31 @@ class Tape:
     @property
     def nbytes(self) -> int:
         """The size of the values that are now held for backward."""
-        held = {id(a): a for call in self._recorder.calls() for a in arrays_in(saved_values(call))}
-        return sum(int(np.prod(a.shape)) * a.itemsize for a in held.values())
+        from tape._summary import first_saved, size_of
+
+        return sum(size_of(a) for arrays in first_saved(self._recorder.calls()) for a in arrays)
+
+    def summary(self) -> str:
+        """A table of the ops on the tape: how many, what they saved, and how many were pruned.
+
+        If they were recorded under `detect_anomalies`, it also has the lines that saved the most.
+        """
+        from tape._summary import summarise
+
+        self._check_usable("asked for a summary")
+        return summarise(self._recorder)
+
+    def draw(self, path: str | PathLike[str] | None = None) -> Drawing:
+        """The graph with shapes, usage counts and saved values, and with long repeats folded.
+
+        A notebook shows the result. It is written as SVG to `path`, or later by its `save(path)`.
+        """
+        from tape._drawing import listing, render
+
+        self._check_usable("drawn")
+        variables = self._recorder.variables.items()
+        names = {i: "Variable" if v.name is None else str(v.name) for i, v in variables}
+        drawing = render(listing(self._recorder, names))
+        if path is not None:
+            drawing.save(path)
+        return drawing

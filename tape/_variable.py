@@ -28,6 +28,8 @@ class VariableStorage(Storage):
         for recorder in frame.sealed:
             if recorder.wants(x):
                 recording.refuse_closure(x, recorder)
+        if frame.loans:
+            recording.check_loans(x)
         if frame.trace is not None and self.born < frame.trace.since:
             frame.trace.give_up("it uses a view of a Variable that was taken outside it")
 

@@ -185,3 +185,52 @@ def test_the_body_may_close_over_a_batched_constant():
         return custom_gradient(lambda s: (s * w, lambda dy: (7 * dy * w,)))(x)
 
     assert grad(lambda x: tape.vmap(f, (None, 0))(x, np.array([1.0, 2.0])).sum())(1.0) == 21
+
+
+class Layer:
+    def __init__(self, scale):
+        self.scale = scale
+
+    def pullback(self, dy):
+        return (dy * self.scale,)
+
+
+def pullbacks_over(scale):
+    def helper(dy):
+        return dy * scale
+
+    options = {"scale": scale}
+    yield lambda dy: (dy * scale,)
+    yield lambda dy, s=scale: (dy * s,)
+    yield lambda dy: (dy * options["scale"],)
+    yield lambda dy: (helper(dy),)
+    yield eval("lambda dy: (dy * scale,)", options)
+    yield Layer(scale).pullback
+
+
+@pytest.mark.parametrize("make", [np.array, tape.tensor])
+def test_a_pullback_refuses_an_array_that_changed_under_it(make):
+    scale = make([2.0, 3.0])
+    for pullback in pullbacks_over(scale):
+        f = tape.custom_gradient(lambda x, pullback=pullback: (x * scale, pullback))
+        for g, x in (f, np.ones(2)), (tape.vmap(f), np.ones((1, 2))):
+            _, pull = tape.vjp(g, x)
+            np.testing.assert_array_equal(pull(x)[0].ravel(), np.asarray(scale))
+            scale[:] = scale + 1
+            with pytest.raises(tape.TapeError, match="has changed since the function ran"):
+                pull(x)
+
+
+def test_pullbacks_may_write_to_an_array_that_they_share():
+    log = np.zeros(2)
+
+    @tape.custom_gradient
+    def spy(x):
+        def pullback(dy):
+            log[:] += dy.numpy()
+            return (dy,)
+
+        return x * 1, pullback
+
+    grad(lambda x: np.sum(spy(2 * spy(x))))(np.ones(2))
+    assert log.tolist() == [3, 3]

@@ -18,5 +18,6 @@ symbols         an array with no values yet, for `function` to trace
 callers         how a Tensor gets SciPy's sparse operators to give way
 shortcuts       `operation` and `gradient_tape` in one step, for the commonest calls
 plans           what shortcuts work out once for each shape and dtype
+inspection      a look at each op as it runs, for debugging
 stretch         a stretch of tape, traded for one entry that records it again
 """

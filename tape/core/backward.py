@@ -24,6 +24,7 @@ _SCALING = Kind.ELEMENTWISE, Kind.REDUCTION
 _ELEMENTWISE, _LINEAR, _WRITE = Kind.ELEMENTWISE, Kind.LINEAR, Kind.WRITE
 
 
+@recording.confined
 def backward(
     tape: GradientTape,
     seeds: Iterable[tuple[Tensor, Any]],
@@ -53,7 +54,7 @@ def _walked(
     sources: Sequence[int],
     consume: bool,
     goes_on: bool,
-) -> Iterator[_Walk]:
+) -> Iterator[Walk]:
     frame = recording.without(tape) if consume else recording.frame()
     space = VSpace(recorded=frame.is_active)
     with tape.held_still(), recording.inside(replace(frame, quiet=True)), np.errstate(all="ignore"):
@@ -62,12 +63,15 @@ def _walked(
         if tape.exchanges:  # other processes wait for these rules: see Note [Exchanges]
             sources = [*sources, *[sent for sent, _ in tape.exchanges]]
             seeds += [(y, ops.keep(storage.constant(y), np.False_)) for _, y in tape.exchanges]
-        walk = _Walk(tape, space, [target._id for target, _ in seeds], set(sources), consume)
+        walk = Walk(tape, space, [target._id for target, _ in seeds], set(sources), consume)
         if goes_on:
             walk.pending.inner = tape.usage
         for target, seed in seeds:
             walk.pending.add(target._id, target.shape, target.dtype, _enter(space, target, seed))
-        walk.run()
+        if frame.inspector is None:
+            walk.run()
+        else:
+            frame.inspector.backward(walk)
         yield walk
 
 
@@ -98,7 +102,7 @@ def _conjugate(g: Array) -> Array:
     return ops.conjugate(g) if g.dtype.kind == "c" else g
 
 
-class _Walk:
+class Walk:
     """Visits ids from the newest to the oldest, so each has its whole gradient by its turn."""
 
     def __init__(
@@ -109,7 +113,7 @@ class _Walk:
         sources: Collection[int],
         consume: bool,
     ) -> None:
-        self.space, self.sources = space, sources
+        self.tape, self.space, self.sources = tape, space, sources
         self.pending = Pending(space, tape.producers, sources)
         self.results: dict[int, Dense] = {}
         self.needed: Collection[int]
@@ -126,7 +130,7 @@ class _Walk:
             self.entries = zip(order, map(take, order), strict=True)
 
     def run(self) -> None:
-        """`_step` for each entry, with the case of small plain arrays written out for speed."""
+        """`step` for each entry, with the case of small plain arrays written out for speed."""
         totals, add, sources, needed = (
             self.pending.totals,
             self.pending.add,
@@ -143,12 +147,12 @@ class _Walk:
                 small = plan and not plan.detail and value_id not in sources
                 bare = small and self.space.bare(g, plan.op.view)
                 if type(bare) not in HOST_TYPES:
-                    self._step(value_id, expand(entry), g)
+                    self.step(value_id, expand(entry), g)
                     continue
                 g = bare
             elif plan is None:
                 if for_y is not None:
-                    self._step(value_id, entry[1:], g)
+                    self.step(value_id, entry[1:], g)
                     continue
                 for source, shape, dtype, rule, saved in for_x:
                     if source in needed:
@@ -188,7 +192,7 @@ class _Walk:
             self.results[source] = as_dense(self.pending.totals.pop(source))
         return self.results.get(source)
 
-    def _step(self, value_id: int, call: Call, arrived: Any) -> None:
+    def step(self, value_id: int, call: Call, arrived: Any) -> None:
         """Run the rules of one entry."""
         op, edges, attrs, detail = call
         for edge in edges:

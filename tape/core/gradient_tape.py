@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -91,6 +92,7 @@ class GradientTape(recording.Recorder):
         self.usage: dict[int, int] = {}
         self.producers: dict[int, Entry] = {}
         self.leaves = set()
+        self.pruned: defaultdict[str, int] = defaultdict(int)  # how many of each op were forgotten
         self.bypassed: set[int] = set()  # ids from inside a collapsed stretch
         self.exchanges: list[tuple[int, Tensor]] = []  # see Note [Exchanges]
 
@@ -152,12 +154,10 @@ class GradientTape(recording.Recorder):
 
     def prune(self) -> None:
         """Take in the deaths that Tensors have reported, unless a backward pass is under way."""
-        if self._lock.acquire(blocking=False):
-            try:
+        if not self._lock.locked():
+            with self._lock:  # unlike `acquire` and then `try`, no interrupt can leave it held
                 if not self._readers:
                     self.delete_trace(self.dead)
-            finally:
-                self._lock.release()
 
     def delete_trace(self, work: list[int]) -> None:
         """Drop one count of each id in `work`, and forget whatever that leaves unreachable."""
@@ -174,11 +174,12 @@ class GradientTape(recording.Recorder):
                 del usage[value_id]
                 self.leaves.discard(value_id)
                 continue
-            _, edges, _, detail = expand(producers[value_id])
+            op, edges, _, detail = expand(producers[value_id])
             outputs = (detail and detail.outputs) or (value_id,)
             if not any(map(usage.get, outputs)):
                 for output in outputs:
                     del usage[output], producers[output]
+                self.pruned[op.name] += 1
                 work.extend([edge[0] for edge in edges])
 
     @contextmanager
@@ -195,9 +196,13 @@ class GradientTape(recording.Recorder):
 
     def calls(self) -> list[Call]:
         """The ops that can still matter, in order."""
+        return list(self.calls_by_id().values())
+
+    def calls_by_id(self) -> dict[int, Call]:
+        """The same, each under the id of one of its outputs."""
         self.prune()
-        entries = {id(entry): entry for entry in list(self.producers.values())}
-        return list(map(expand, entries.values()))
+        entries = {id(entry): (i, entry) for i, entry in list(self.producers.items())}
+        return {i: expand(entry) for i, entry in entries.values()}
 
 
 def saved_values(call: Call) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tape.errors import TapeError
 
-_DEEPEST = 100
+DEEPEST = 100
 
 
 def _children(nest: Any) -> dict[Any, Any] | None:
@@ -38,8 +38,8 @@ def _with_children(nest: Any, children: dict[Any, Any]) -> Any:
 def _descend(path: tuple[int, ...], nest: Any) -> tuple[int, ...]:
     if id(nest) in path:
         raise TapeError(f"A {type(nest).__name__} contains itself. A nest must be a tree.")
-    if len(path) >= _DEEPEST:
-        raise TapeError(f"A nest is more than {_DEEPEST} levels deep. Flatten it into a list.")
+    if len(path) >= DEEPEST:
+        raise TapeError(f"A nest is more than {DEEPEST} levels deep. Flatten it into a list.")
     return (*path, id(nest))
 
 

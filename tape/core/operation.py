@@ -102,17 +102,17 @@ def offer(
     if op.kind is _CONSTANT:
         return
     frame = recording.frame()
-    tagged = [x for x in inputs if isinstance(x, Tensor) and x._tags]
-    if not tagged:
-        return
-    if frame.sealed or not frame.recorders:
+    if tagged := [x for x in inputs if isinstance(x, Tensor) and x._tags]:
         for x in tagged:
-            recording.check_unrecorded(x)
-    recorders = [r for r in frame.recorders if sum(map(r.tracks, tagged))]
-    if outputs and type(outputs[0]._data) is Batched:  # the others have seen the physical ops
-        since = outputs[0]._data.backend.since
-        recorders = [r for r in recorders if r.opened_at > since]
-    show(recorders, op, inputs, attrs, outputs)
+            if frame.sealed or frame.loans or x._tags[-1].recorder() not in frame.recorders:
+                recording.check_unrecorded(x)
+        recorders = [r for r in frame.recorders if sum(map(r.tracks, tagged))]
+        if outputs and type(outputs[0]._data) is Batched:  # the others have seen the physical ops
+            since = outputs[0]._data.backend.since
+            recorders = [r for r in recorders if r.opened_at > since]
+        show(recorders, op, inputs, attrs, outputs)
+    if frame.inspector is not None:
+        frame.inspector.ran(op, inputs, attrs, outputs)
 
 
 def show(

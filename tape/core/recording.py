@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import itertools
+import os
+import sys
 import threading
 import weakref
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, _GeneratorContextManager, contextmanager, nullcontext
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tape.errors import GradientLostError, describe
 
 if TYPE_CHECKING:
+    from tape.core.inspection import Inspector
     from tape.core.op import Op
     from tape.core.symbols import Tracer
     from tape.core.tensor import Tensor
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 next_id = itertools.count(1).__next__
 """Ids only grow: an op's inputs have smaller ones than its outputs, and they serve as a clock."""
@@ -26,7 +35,7 @@ next_id = itertools.count(1).__next__
 class Tag:
     """What a Tensor knows of a recorder: enough to report its own death, not to keep it alive."""
 
-    __slots__ = ("dead", "recorder")
+    __slots__ = ("__weakref__", "dead", "recorder")
 
     def __init__(self, recorder: Recorder) -> None:
         self.dead: list[int] = []
@@ -53,6 +62,7 @@ class Recorder:
         self.opened_at = 0  # of two open recorders, the later one is inside
         self.thread = 0  # where it was last opened
         self.pauses = 0
+        self.outer: Frame | None = None  # the frame in which it was opened, while it is open
         self._times, self._states = [0], ["closed"]  # from this id on, it was in this state
 
     def record(
@@ -103,8 +113,12 @@ class Frame:
     """The `function` that is being traced. See Note [Tracing]."""
     frozen_before: int = 0
     """Memory that is older than this id may not be written, as the code may be run again."""
-    watchful: bool = False
-    """Whether each op is being inspected as it runs, so that none may be compiled away."""
+    inspector: Inspector | None = None
+    """What is shown each op as it runs."""
+    loans: tuple[tuple[FrameType, Recorder], ...] = ()
+    """The generators that have paused a recorder, which they could leave so by yielding."""
+    watchful: bool = field(init=False, default=False)
+    """Whether there is an inspector, so that no op may be compiled away or take a shortcut."""
     solo: Any = field(init=False, default=None)
     """The GradientTape that is recording alone, if there is one."""
     is_active: bool = field(init=False, default=False)
@@ -112,8 +126,9 @@ class Frame:
 
     def __post_init__(self) -> None:
         self.is_active = bool(self.recorders) or self.batching or self.trace is not None
-        alone = len(self.recorders) == 1 and not (self.sealed or self.batching)
-        if alone and self.recorders[0].takes_shortcuts:
+        self.watchful = self.inspector is not None
+        guarded = self.sealed or self.batching or self.watchful or self.loans
+        if len(self.recorders) == 1 and not guarded and self.recorders[0].takes_shortcuts:
             self.solo = self.recorders[0]
 
     def before(self, time: int) -> Frame:
@@ -127,22 +142,47 @@ class Frame:
 
 
 _FRAME: ContextVar[Frame] = ContextVar("tape.frame", default=Frame())  # noqa: B039 (never changed)
-frame = _FRAME.get
+frame, switch = _FRAME.get, _FRAME.set
 _AS_IT_IS = nullcontext()
 _TAGGING = threading.RLock()
+if hasattr(os, "register_at_fork"):  # the thread that holds it would not live on in the child
+    os.register_at_fork(after_in_child=_TAGGING._at_fork_reinit)  # type: ignore[attr-defined]
+
+# Note [Interrupts]
+# KeyboardInterrupt can arrive between any two calls, even on the way into or out of a `with`, and
+# leave an inner frame in place. So a backward pass runs in a copy of the context, a recorder that
+# is interrupted puts back the frame in which it began, and a Tape closes if dropped while open.
 
 
 def begin(recorder: Recorder) -> None:
-    recorder.is_open, recorder.opened_at = True, next_id()
+    recorder.outer, recorder.is_open = frame(), True
+    recorder.opened_at = next_id()
     recorder.thread = threading.get_ident()
     recorder.switched()
     _FRAME.set(replace(frame(), recorders=(*frame().recorders, recorder)))
 
 
-def end(recorder: Recorder) -> None:
-    recorder.is_open = False
+def end(recorder: Recorder, error: BaseException | None = None) -> None:
+    interrupted = isinstance(error, KeyboardInterrupt) and recorder.outer
+    _FRAME.set(interrupted or without(recorder))
+    recorder.is_open, recorder.outer = False, None
     recorder.switched()
-    _FRAME.set(without(recorder))
+
+
+def abandon(recorder: Recorder) -> None:
+    """Close a recorder if an interrupt kept it from closing. See Note [Interrupts]."""
+    if recorder.is_open:
+        end(recorder)
+
+
+def confined(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`function`, unable to change its caller's frame. See Note [Interrupts]."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        return copy_context().run(function, *args, **kwargs)
+
+    return call
 
 
 @contextmanager
@@ -201,30 +241,58 @@ class inside:  # noqa: N801 (a generator would take four times as long to enter)
     def __enter__(self) -> None:
         self.token = _FRAME.set(self.new)
 
-    def __exit__(self, *error: object) -> None:
-        _FRAME.reset(self.token)
+    def __exit__(self, kind: object, *error: object) -> None:
+        if kind is not GeneratorExit or frame() is self.new:  # else its time is long past
+            _FRAME.reset(self.token)
 
 
 @contextmanager
-def paused(recorder: Recorder) -> Iterator[None]:
-    recorder.pauses += 1
-    recorder.switched()
-    try:
-        with inside(without(recorder)):
-            yield
-    finally:
-        recorder.pauses -= 1
+def paused(only: Recorder | None) -> Iterator[None]:
+    """A block that one recorder, or with None every recorder, does not see."""
+    outer = frame()
+    recorders = outer.recorders if only is None else (only,)
+    inner = unrecorded() if only is None else replace(without(only), quiet=True)
+    if generator := recorders and _generator_entering():
+        inner = replace(inner, loans=(*outer.loans, *[(generator, r) for r in recorders]))
+    for recorder in recorders:
+        recorder.pauses += 1
         recorder.switched()
-
-
-@contextmanager
-def no_recording() -> Iterator[None]:
-    """Pause every open tape. What is computed or written meanwhile is a constant."""
-    with ExitStack() as stack:
-        for recorder in frame().recorders:
-            stack.enter_context(paused(recorder))
-        stack.enter_context(inside(unrecorded()))
+    try:
+        switch(inner)
         yield
+    finally:
+        now = frame()
+        for recorder in recorders:
+            recorder.pauses -= 1
+            recorder.switched()
+        moved_on = now.recorders != inner.recorders or not all(r.is_open for r in recorders)
+        if now is not inner and (generator or moved_on):
+            # A generator's caller has opened or closed recorders since the pause began.
+            resumed = {*now.recorders, *[r for r in recorders if r.is_open and not r.pauses]}
+            ordered = tuple(sorted(resumed, key=lambda recorder: recorder.opened_at))
+            loans = tuple(
+                [loan for loan in now.loans if loan not in inner.loans[len(outer.loans) :]]
+            )
+            outer = replace(now, recorders=ordered, quiet=outer.quiet, loans=loans)
+        switch(outer)
+
+
+def _generator_entering() -> FrameType | None:
+    """The generator whose `with` is entering a pause, unless it is a context manager itself."""
+
+    def in_contextlib(code: FrameType | None) -> bool:
+        return code is not None and code.f_globals.get("__name__") == "contextlib"
+
+    caller = sys._getframe(2)
+    while in_contextlib(caller) and caller.f_back:
+        caller = caller.f_back
+    yields = caller.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+    return caller if yields and not in_contextlib(caller.f_back) else None
+
+
+def no_recording() -> _GeneratorContextManager[None]:
+    """Pause every open tape. What is computed or written meanwhile is a constant."""
+    return paused(None)
 
 
 def add_tag(x: Tensor, tag: Tag) -> None:
@@ -254,16 +322,40 @@ def check_unrecorded(x: Tensor) -> None:
     for outside in now.sealed:
         if outside.tracks(x):
             refuse_closure(x, outside)
-    if now.recorders or now.quiet:
+    if now.loans:
+        check_loans(x)
+    if now.quiet:
         return
     for tag in x._tags:
         recorder = tag.recorder()
-        if recorder is not None and recorder.is_open and not recorder.pauses:
-            raise GradientLostError(
-                f"A Tensor ({describe(x)}) that an open tape tracks was used in another thread or "
-                "task, where that tape cannot record. Do this work where the tape was opened, or "
-                "put it under tape.no_recording() if it needs no gradient."
-            )
+        if recorder is None or not recorder.is_open or recorder.pauses:
+            continue
+        if recorder in now.recorders or _is_shared(x, now.recorders):
+            return
+        raise GradientLostError(
+            f"A Tensor ({describe(x)}) that an open tape tracks was used in another thread or "
+            "task, where that tape cannot record. Do this work where the tape was opened, or "
+            "put it under tape.no_recording() if it needs no gradient."
+        )
+
+
+def _is_shared(x: Tensor, recorders: Sequence[Recorder]) -> bool:
+    """Threads that record may all read one Variable, or one Tensor that each of them watches."""
+    home = getattr(x._storage, "storage", x._storage)
+    is_variable = getattr(home, "keeps_identity", False)
+    return any(is_variable or recorder.tracks(x) for recorder in recorders)
+
+
+def check_loans(x: Tensor) -> None:
+    """Refuse a use of `x` that goes unrecorded only because a generator yielded in a pause."""
+    for generator, recorder in frame().loans:
+        if generator.f_back is None and recorder.is_open:
+            if recorder.tracks(x) or recorder.wants(x):
+                raise GradientLostError(
+                    f"The generator {generator.f_code.co_name} yielded inside no_recording() or "
+                    f"stop_recording(), so the tape is still paused for its caller, which used a "
+                    f"tracked value ({describe(x)}). End that block before each `yield`."
+                )
 
 
 def refuse_closure(x: Tensor, recorder: Recorder) -> None:

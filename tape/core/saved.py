@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,26 @@ def same_bits(a: Array, b: Array) -> bool:
     if a.size < LARGE or a.itemsize > 8:
         return bool(a.tobytes() == b.tobytes())
     return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
+
+
+_WEIGHTS = np.sqrt(np.arange(2.0, 514))
+
+
+def checksum(values: Iterable[Any], total: int = 0) -> int:
+    """A number that changes when these values do, to notice that without keeping a copy."""
+    for x in values:
+        data = everything(x._data if isinstance(x, Tensor) else x)
+        if isinstance(data, tuple):
+            total = checksum(data, total)
+        elif isinstance(data, np.ndarray | np.generic | float | int | complex):
+            flat = np.ravel(data)
+            flat = flat.astype(complex) if flat.dtype.char in "gG" else flat  # padding is arbitrary
+            if flat.size > 4096 and flat.dtype.kind in "fc":  # ten times as fast as a CRC of it all
+                whole = flat.size - flat.size % 512
+                sums = np.einsum("ij,j", flat[:whole].reshape(-1, 512), _WEIGHTS)
+                flat = np.append(sums, flat[whole:]) if np.isfinite(sums).all() else flat
+            total = zlib.crc32(flat.tobytes(), total)
+    return total
 
 
 def as_array(value: Any, private: bool = False) -> Any:

@@ -22,7 +22,7 @@ from tape.core.gradient_tape import ELEMENT, NO_ATTRS, SMALL_CALL
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation
 from tape.core.plans import Plan, Spec, array_spec, constants, tensor_spec
-from tape.core.recording import frame
+from tape.core.recording import check_unrecorded, frame
 from tape.core.symbols import SYMBOLS
 from tape.core.tensor import Tensor, current, next_id, wrap
 
@@ -32,6 +32,13 @@ _ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide"})
 _MOST_PLANS = 4096
 _MOST_COPIED = 256
 _new = object.__new__
+_CACHES: list[dict[Any, Any]] = []
+
+
+def forget_plans() -> None:
+    """No plan is made under an inspector, so after this it sees untracked ops too, at no cost."""
+    for plans in _CACHES:
+        plans.clear()
 
 
 def _is_ready(spec: Any) -> bool:
@@ -56,14 +63,17 @@ def unary(operation: TapeOperation, kernel: Kernel) -> Callable[[Any], Any]:
     op = operation.op
     records = op.kind is not Kind.CONSTANT
     plans: dict[Spec, Plan | None] = {}
+    _CACHES.append(plans)
 
     def make_plan(spec: Spec) -> Plan | None:
+        if frame().watchful:
+            return None
         if len(plans) > _MOST_PLANS:
             plans.clear()
         large = spec.size >= LARGE
         plan = Plan(op, [spec], _kernel(operation, kernel, [spec], large), large)
-        plans[spec] = plan if _is_ready(spec) else None
-        return plans[spec]
+        ready = plans[spec] = plan if _is_ready(spec) else None
+        return ready
 
     def call(x: Any) -> Any:
         if not isinstance(x, Tensor):
@@ -93,6 +103,8 @@ def unary(operation: TapeOperation, kernel: Kernel) -> Callable[[Any], Any]:
             out._tags = tape.tags
             if len(tape.dead) > plan.patience:
                 tape.prune()
+        elif tape is not None:
+            check_unrecorded(x)
         return out
 
     return call
@@ -103,8 +115,11 @@ def binary(operation: TapeOperation, kernel: Kernel, general: Kernel) -> Callabl
     op = operation.op
     records = op.kind is not Kind.CONSTANT
     plans: defaultdict[Any, dict[Any, Plan | None]] = defaultdict(dict)
+    _CACHES.append(plans)
 
     def make_plan(*specs: Any) -> Plan | None:
+        if frame().watchful:
+            return None
         arrays = [spec for spec in specs if isinstance(spec, Spec)]
         plan = None
         if arrays and all(map(_is_ready, specs)) and (size := _work(op.kind, arrays)) is not None:
@@ -178,11 +193,18 @@ def binary(operation: TapeOperation, kernel: Kernel, general: Kernel) -> Callabl
                 usage[j] += 1
                 tape.producers[k] = plan, i, plan.pick_x(values), j, plan.pick_y(values)
             else:
+                if j:
+                    check_unrecorded(y)
                 tape.producers[k] = plan, i, plan.pick_x(values), 0, None
         elif j in usage:
+            if i:
+                check_unrecorded(x)
             usage[j] += 1
             tape.producers[k] = plan, 0, None, j, plan.pick_y(values)
         else:
+            for operand in (x, y):
+                if isinstance(operand, Tensor):
+                    check_unrecorded(operand)
             return out
         usage[k] = 1
         out._tags = tape.tags
@@ -240,6 +262,8 @@ def index(operation: TapeOperation) -> Callable[[Tensor, Any], Any]:
             out._tags = tape.tags
             if len(tape.dead) > plan.patience:
                 tape.prune()
+        elif tape is not None:
+            check_unrecorded(x)
         return out
 
     return call
@@ -264,6 +288,7 @@ def assign(operation: TapeOperation) -> Callable[[Tensor, Any, Any], None]:
             and home.born >= now.frozen_before
             and now.trace is None
             and type(value) is Tensor
+            and (value._id in tape.usage or not value._tags)
             and (type(key) is int or a[key].size < a.size)
         ):
             return operation(x, value, key=key)
@@ -299,6 +324,8 @@ def pack(operation: TapeOperation) -> Callable[[Sequence[Any]], Any]:
                 values.append(a)
                 if x._id in usage:
                     edges.append((x._id, (), a.dtype, rule, (position, 0)))
+                elif x._tags:
+                    check_unrecorded(x)
             elif type(x) is float or type(x) is int:
                 values.append(x)
             else:

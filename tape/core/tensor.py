@@ -45,8 +45,11 @@ class Tensor:
 
     def __del__(self) -> None:
         # A finalizer can run anywhere, even inside a backward pass, so it only leaves a note.
-        for tag in self._tags:
-            tag.dead.append(self._id)
+        try:
+            for tag in self._tags:
+                tag.dead.append(self._id)
+        except AttributeError:  # an interrupt came while it was being made
+            pass
 
     @property
     def shape(self) -> Shape:

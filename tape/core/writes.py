@@ -108,9 +108,10 @@ def check(x: Tensor, value: Any) -> None:
             "made outside it, and would do so again each time that it is run. Write to a copy and "
             "return that, as a result or as a part of the state."
         )
-    if not frame.solo and not home.keeps_identity:
+    if not home.keeps_identity:
+        ours = frame.solo and frame.solo.tags
         for operand in (x, value):
-            if isinstance(operand, Tensor) and operand._tags:
+            if isinstance(operand, Tensor) and operand._tags and operand._tags is not ours:
                 recording.check_unrecorded(operand)
 
 

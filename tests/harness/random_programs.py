@@ -24,6 +24,7 @@ EXPRESSIONS = [
     *["np.sin(@ * 0.3)", "np.exp(@ * 0.1)", "(@ ** 2 * 0.3)", "np.conj(@)", "(@.real * @)"],
     *["np.where(M, @, @)", "np.where(M[0], @, 0.0)", "np.triu(@)", "(np.maximum(@.real, 0.3) * @)"],
     *["(@ - @.mean(0))", "(@.sum() / M.size - @)", "(@ * @[1])", "(@ + @[0, 1])"],
+    *["(@ * np.max(@.real, 0))", "(@ * np.logaddexp.reduce(@.real, 1))"],
     *["(@ * np.cumsum(@, 1) / n)", "(@ * np.prod(@[:2], 0) * 0.3)", "(np.matmul(@, @) / n)"],
     *["(np.einsum('ij,kj->ik', @, @) / n)", "@[K]", "@[:, K]", "np.roll(@, 1, 0)"],
     *["np.broadcast_to(@[:, :1], M.shape)", "np.concatenate([@[:1], -@[1:]])", "(@ * np.diag(@))"],
