@@ -110,8 +110,8 @@ class _Loop(NamedTuple):
     body: list[Row | _Loop]
 
 
-def _folded(items: list[Row | _Loop]) -> list[Row | _Loop]:
-    """`items` with each run of repeats as a loop. The shortest go first, so loops nest."""
+def _folded(items: list[Row | _Loop], longest: int = 2) -> list[Row | _Loop]:
+    """`items` with each run of repeats as a loop. Short periods go first, so that loops nest."""
     places: defaultdict[Hashable, list[int]] = defaultdict(list)
     kinds = list(map(_kind, items))
     for k, kind in enumerate(kinds):
@@ -122,7 +122,7 @@ def _folded(items: list[Row | _Loop]) -> list[Row | _Loop]:
     while at < len(items):
         same, item, stop = places[kinds[at]], items[at], at + 1
         first = bisect(same, at)
-        for period in [k - at for k in same[first : first + _MOST_PERIODS]]:
+        for period in [k - at for k in same[first : first + _MOST_PERIODS] if k - at <= longest]:
             rounds = _rounds(codes[at:], period)
             if (
                 rounds >= _FEWEST_ROUNDS
@@ -135,7 +135,9 @@ def _folded(items: list[Row | _Loop]) -> list[Row | _Loop]:
                 break
         result.append(item)
         at = stop
-    return _folded(result) if len(result) < len(items) else result
+    if len(result) < len(items):
+        return _folded(result)
+    return _folded(result, 4 * longest) if longest * _FEWEST_ROUNDS < len(items) else result
 
 
 def _kind(item: Row | _Loop) -> Hashable:
