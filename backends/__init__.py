@@ -1,10 +1,20 @@
 """Devices: their kernels and their memory. Tricks for speed live here, behind plain names."""
 
+import importlib
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+
+from tape.backends.device.array import DeviceArray
+from tape.backends.halves import is_half, is_numeric, kind_of
 from tape.backends.host import HOST, HOST_TYPES
 from tape.backends.host.elementwise import SHORT_BUFFER
 from tape.backends.host.memory import LARGE
-from tape.backends.protocol import Array, Backend, DType, Kernel, Shape
+from tape.backends.protocol import Array, Backend, DType, Kernel, Plugin, Shape
 from tape.errors import TapeError
+
+if TYPE_CHECKING:
+    from tape.backends.device.adapter import Device
 
 __all__ = [
     "HOST",
@@ -14,13 +24,48 @@ __all__ = [
     "Array",
     "Backend",
     "DType",
+    "DeviceArray",
     "Kernel",
     "Shape",
     "backend_named",
     "backend_of",
+    "device_owning",
+    "is_half",
+    "is_numeric",
+    "kind_of",
+    "register_backend",
 ]
 
-_BACKENDS: list[Backend] = [HOST]
+_DEVICES: "dict[str, Device]" = {}
+_REGISTERING = threading.RLock()
+
+
+def register_backend(backend: Plugin) -> None:
+    """Make `device=backend.name` available. docs/devices.md says what `backend` must have."""
+    name = getattr(backend, "name", None)
+    methods = "kernel", "from_host", "to_host"
+    missing = [method for method in methods if not callable(getattr(backend, method, None))]
+    if isinstance(backend, type) or not isinstance(name, str) or not name or missing:
+        raise TapeError(
+            "register_backend takes an instance with a `name` and the methods kernel, from_host "
+            f"and to_host, but got {backend!r}" + (f", which lacks {missing}." if missing else ".")
+        )
+    with _REGISTERING:
+        known = _DEVICES.get(name)
+        if name == HOST.name or _is_cuda(name) or (known and known.plugin is not backend):
+            raise TapeError(f"There is already a device named {name!r}. Choose another name.")
+        if known is None:
+            _add(backend)
+
+
+def _add(plugin: Plugin) -> None:
+    importlib.import_module("tape.ops.lowering")  # only a device needs it
+    adapter = importlib.import_module("tape.backends.device.adapter")
+    _DEVICES[plugin.name] = adapter.Device(plugin)
+
+
+def _is_cuda(name: str) -> bool:
+    return name.partition(":")[0] == "cuda"
 
 
 def backend_of(array: Array) -> Backend:
@@ -29,15 +74,35 @@ def backend_of(array: Array) -> Backend:
         return HOST
     if hasattr(array, "backend"):  # an array that wraps others knows its own
         return array.backend  # type: ignore[no-any-return]
-    for backend in _BACKENDS:
-        if backend.owns(array):
-            return backend
+    if HOST.owns(array):
+        return HOST
     raise TapeError(f"No device holds arrays of type {type(array).__name__}. Pass a NumPy array.")
 
 
-def backend_named(device: str) -> Backend:
-    for backend in _BACKENDS:
-        if backend.name == device:
-            return backend
-    names = ", ".join(repr(backend.name) for backend in _BACKENDS)
-    raise TapeError(f"There is no device {device!r}. Choose from {names}.")
+def backend_named(device: Any) -> Backend:
+    """The back end for a device's name, or for a plug-in itself."""
+    name = getattr(device, "name", device)
+    if name == HOST.name:
+        return HOST
+    if not isinstance(name, str):
+        raise TapeError(f"A device is given by its name, such as 'cpu' or 'cuda', not {device!r}.")
+    if name not in _DEVICES and _is_cuda(name):
+        cuda = importlib.import_module("tape.backends.cuda")
+        name = cuda.full_name(name)
+        with _REGISTERING:
+            if name not in _DEVICES:
+                _add(cuda.open_device(name))
+    if name not in _DEVICES:
+        names = ", ".join(map(repr, [HOST.name, "cuda", *_DEVICES]))
+        raise TapeError(f"There is no device {name!r}. Choose from {names}.")
+    return _DEVICES[name]
+
+
+def device_owning(value: Any) -> "Device | None":
+    """The device on which `value` is a native array, such as one of CuPy's."""
+    for device in list(_DEVICES.values()):
+        if hasattr(device.plugin, "owns") and device.plugin.owns(value):
+            return device
+    if type(value) is getattr(sys.modules.get("cupy"), "ndarray", None):
+        return backend_named(f"cuda:{value.device.id}")  # type: ignore[return-value]
+    return None

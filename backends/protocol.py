@@ -1,7 +1,8 @@
 """What the engine asks of a device."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,8 +14,54 @@ DType: TypeAlias = np.dtype[Any]
 Kernel: TypeAlias = Callable[..., Any]
 
 
+class Slot(Enum):
+    """Stands in a key for an index array, since those travel as an op's inputs."""
+
+    ARRAY = "array"
+
+
+def fill(key: Any, indices: Sequence[Array]) -> Any:
+    """The key as NumPy takes it, with each index array back in its slot."""
+    if not indices:
+        return key
+    arrays = iter(indices)
+    return tuple([next(arrays) if item is Slot.ARRAY else item for item in key])
+
+
+class Traits(NamedTuple):
+    """What a device knows of a primitive."""
+
+    reference: Kernel
+    view: bool
+    pointwise: bool
+    lowered: Kernel | None = None
+    """The op in terms of simpler ones. It may return NotImplemented."""
+
+
+OPS: dict[str, Traits] = {}
+"""By name. The core fills it as primitives are defined."""
+
+
+class Plugin(Protocol):
+    """What `register_backend` takes. Its arrays need only a `shape` and a NumPy `dtype`.
+
+    docs/devices.md gives the rules for kernels, and the members that a plug-in may add.
+    """
+
+    name: str
+
+    def kernel(self, name: str, reference: Kernel) -> Kernel | None:
+        """The code that does here what `reference` does in NumPy, or None to use the host."""
+
+    def from_host(self, array: Array) -> Any:
+        """A copy of a NumPy array on this device."""
+
+    def to_host(self, array: Any) -> Array:
+        """An array of this device as a NumPy array. They may share memory."""
+
+
 class Backend(Protocol):
-    """One device: its kernels, its memory, and copies to and from the host."""
+    """All that the engine asks of one device. `Device` makes one of a `Plugin`."""
 
     name: str
 

@@ -8,6 +8,7 @@ from tape.ops import (  # noqa: F401 (each registers its functions)
     callbacks,
     creation,
     determinants,
+    devices,
     einsum,
     elementwise,
     factors,

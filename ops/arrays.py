@@ -5,16 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST_TYPES, Array, DType, Shape
-from tape.core import shortcuts, storage, writes
+from tape.backends import (
+    HOST,
+    HOST_TYPES,
+    Array,
+    DeviceArray,
+    DType,
+    Shape,
+    device_owning,
+    is_numeric,
+)
+from tape.core import recording, shortcuts, storage, writes
 from tape.core.batched import Batched
 from tape.core.op import Kind
 from tape.core.operation import offer, primitive
+from tape.core.placement import device_of
 from tape.core.symbols import Weak
 from tape.core.table import hooks, ops
 from tape.core.tensor import Tensor, current, leave, wrap
 from tape.errors import NoGradientError, TapeError, describe
-from tape.ops.dispatch import holds_tensor, implements
+from tape.ops.dispatch import holds_tensor, implements, tensors_in
 
 
 @primitive(Kind.ELEMENTWISE)
@@ -68,12 +78,23 @@ def asarray(value: Any) -> Array:
                 f"A {type(value).__name__} has arithmetic of its own, which tape does not follow. "
                 "Pass np.asarray(a) for a matrix, or use np.where with a mask."
             )
-        value = np.asarray(value)
+        if (copied := from_native(value)) is not None:
+            return copied
+        value = value if isinstance(value, np.generic) else np.asarray(value)
     if value.dtype.kind != "O":
         return value
     if not holds_tensor(items := value.tolist()):
         raise TypeError(f"tape works on arrays of numbers, but got one that holds {items!r:.60}")
     return asarray(items)
+
+
+def from_native(value: Any) -> Tensor | None:
+    """A Tensor with a copy of a device's own array, such as CuPy's. None for anything else."""
+    device = None if type(value) in _BUILT_IN else device_owning(value)
+    return None if device is None else wrap(device.hold(value).copy())
+
+
+_BUILT_IN = HOST_TYPES | {bool, int, float, complex, list, tuple}
 
 
 def _item(value: Any) -> Any:
@@ -89,9 +110,20 @@ def operand(value: Any) -> Any:
 hooks.alias, hooks.asarray = alias, asarray
 
 
-def as_tensor(value: Any) -> Tensor:
-    """`value` as a Tensor: itself, or a copy."""
+def as_tensor(value: Any, beside: Any = ()) -> Tensor:
+    """`value` as a Tensor: itself, or a copy.
+
+    That is on the device of the Tensors in `beside`, or if there are none, of what is recorded.
+    """
     array = asarray(value)
+    if isinstance(array, Tensor):
+        return array
+    devices = list(map(device_of, tensors_in(beside))) or [recording.device_for_new_arrays()]
+    return wrap((next(filter(None, devices), None) or HOST).from_host(array.copy("K")))
+
+
+def _host_tensor(plain: Array) -> Array:
+    array = asarray(plain)  # which finds any Tensors in an array of objects
     return array if isinstance(array, Tensor) else wrap(array.copy("K"))
 
 
@@ -111,9 +143,9 @@ def cast(x: Array, dtype: Any) -> Array:
     if dtype is None or x.dtype == dtype:
         return x
     dtype = np.dtype(dtype)
-    if dtype.kind not in "biufc" and isinstance(x, Tensor):
+    if not is_numeric(dtype) and isinstance(x, Tensor):
         return leave(x, f"cast to {dtype}", "Cast it to a float or complex dtype.").astype(dtype)
-    if x.dtype.kind == "c" and dtype.kind in "iuf":
+    if x.dtype.kind == "c" and dtype.kind not in "bc" and is_numeric(dtype):
         message = "Casting complex values to real discards the imaginary part"
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
         x = x.real
@@ -162,6 +194,8 @@ def _can_take_over(out: Tensor, result: Array) -> bool:
     old, new = out._data, result._data
     if type(old) is not type(new) or type(new) is Batched:
         return False
+    if type(new) is DeviceArray and old.backend is not new.backend:
+        return False
     same = old.shape == new.shape and old.strides == new.strides and old.dtype == new.dtype
     return same and not isinstance(out._storage, storage.View)
 
@@ -209,7 +243,8 @@ def array(
     ndmax: int = 0,
     like: Any = None,
 ) -> Array:
-    x = asarray(object) if holds_tensor(object) else as_tensor(np.asarray(object, dtype))
+    x = asarray(object) if holds_tensor(object) else from_native(object)
+    x = _host_tensor(np.asarray(object, dtype)) if x is None else x
     if 0 < ndmax < x.ndim and isinstance(object, list | tuple):
         raise ValueError(f"setting an array element with a sequence: it has more than {ndmax} axes")
     result = in_order(cast(as_ndarray(x), dtype), order)

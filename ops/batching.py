@@ -78,7 +78,7 @@ def _aligned(call: Call) -> list[Any]:
     return [_with_rank(x, rank) if m else x for x, m in zip(call.inputs, call.mapped, strict=True)]
 
 
-@batches("real", "imag", "diagonal")
+@batches("real", "imag", "diagonal", "transfer")
 def align(call: Call, **attrs: Any) -> Any:
     return call.operation(*_aligned(call), **attrs)
 

@@ -77,7 +77,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Ar
             if not (inside := read(x, mask)).size:
                 continue
             piece = piece(inside, *args, **kw)
-        y = as_tensor(y) if holds_tensor((mask, piece)) else y
+        y = as_tensor(y, (mask, piece)) if holds_tensor((mask, piece)) else y
         write(y, mask, piece)
     return y
 

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, Array, backend_named
+from tape.backends import HOST, Array, DType, Shape, is_numeric
 from tape.core import nest, storage
+from tape.core.placement import device_of
 from tape.core.tensor import Tensor, wrap
+from tape.core.window import axis_order
 from tape.errors import TapeError, describe
 from tape.ops.arrays import array, as_tensor, asarray
 from tape.ops.dispatch import call_constant, implements
@@ -15,11 +17,10 @@ from tape.ops.shape import as_shape
 
 def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
     """A Tensor that owns a copy of `data`, which is anything that `np.array` takes."""
-    backend_named(device or HOST.name)
     x: Tensor = array(data, dtype)
-    if x.dtype.kind not in "biufc":
+    if not is_numeric(x.dtype):
         raise TapeError(f"A Tensor holds numbers, not {describe(x)}.")
-    return x
+    return x if device is None else x.to(device)
 
 
 def stop_gradient(x: Any) -> Any:
@@ -49,17 +50,29 @@ def empty_like(
 def _filled_like(a: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Tensor:
     a = asarray(a)
     like = a._data if isinstance(a, Tensor) else a
+    dtype = np.dtype(like.dtype if dtype is None else dtype)
     if order == "C" or (order == "K" and like.flags.c_contiguous):
-        shape = like.shape if shape is None else as_shape(shape)
-        data = HOST.empty(shape, np.dtype(like.dtype if dtype is None else dtype))
+        shape, laid_out = like.shape if shape is None else as_shape(shape), None
     else:
-        data = np.empty_like(like, dtype, order, shape=shape)
-    if isinstance(value, Tensor):
-        result = adopt_new(data)
+        laid_out = np.empty_like(like, dtype, order, shape=shape)
+    return filled(device_of(a) or HOST, shape, dtype, value, laid_out)
+
+
+def filled(home: Any, shape: Shape, dtype: DType, value: Any, laid_out: Array = None) -> Tensor:
+    """A new Tensor on a back end: in C order, or in that of an empty host array."""
+    simple = not isinstance(value, Tensor) and (home is HOST or not np.ndim(value))
+    if home is HOST:
+        data = HOST.empty(shape, dtype) if laid_out is None else laid_out
+        if simple:
+            data[...] = value
+    elif laid_out is None:
+        data = home.full(shape, dtype, value if simple else 0)
+    else:
+        data = home.full(laid_out.shape, dtype, value if simple else 0, axis_order(laid_out))
+    result = adopt_new(data)
+    if not simple:
         result[...] = value
-        return result
-    data[...] = value
-    return adopt_new(data)
+    return result
 
 
 @implements(np.full_like)
@@ -132,8 +145,13 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
     return x
 
 
+TAKE_LIKE: set[Any] = {np.arange, np.array, np.asanyarray, np.asarray, np.full}
+"""Functions that a Tensor is sent, as `like=x`, to make an array on its device."""
+
+
 def _constructor(function: Any, own: Any) -> None:
     """NumPy sends these to us for `like=x`, and `tape.numpy` does for sizes that are Tensors."""
+    TAKE_LIKE.add(function)
     implements(function)(lambda *args, like=None, **kwargs: own(function(*args, **kwargs)))
 
 

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tape.backends import HOST_TYPES, Array
+from tape.backends import HOST, Array, backend_named, is_numeric
 from tape.core import nest, recording
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.core.tensor import Tensor, current
+from tape.core.tensor import Tensor, current, wrap
 from tape.errors import NoGradientError, TapeError, describe
 
 Function = Callable[..., Any]
@@ -48,7 +48,19 @@ def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         return call_unsupported(function, args, kwargs)
     if kwargs:  # wrappers pass on NumPy's own mark for a keyword that was left out
         kwargs = {name: value for name, value in kwargs.items() if value is not _LEFT_OUT}
+        if (device := kwargs.pop("device", None)) is not None:
+            return placed(ours(*args, **kwargs), device)
     return ours(*args, **kwargs)
+
+
+def placed(result: Any, device: Any) -> Any:
+    """The result of a function that was given `device=`."""
+    if isinstance(result, tuple):
+        return tuple([placed(item, device) for item in result])
+    home = backend_named(device)
+    if isinstance(result, Tensor):
+        return result.to(device)
+    return wrap(home.from_host(result)) if home is not HOST and _is_numeric(result) else result
 
 
 def call_unsupported(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -87,7 +99,7 @@ def call_constant(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     template = _replace((args, kwargs), lambda x: isinstance(x, Tensor), lambda _: _HOLE)
     results: list[Any] = []
 
-    def on_arrays(*arrays: Array) -> tuple[Array, ...]:
+    def on_arrays(*arrays: Array, using: Function = function) -> tuple[Array, ...]:
         remaining = map(_read_only, arrays)
         a, k = _replace(template, lambda x: x is _HOLE, lambda _: next(remaining))
         found: list[Array] = []
@@ -96,7 +108,10 @@ def call_constant(function: Function, /, *args: Any, **kwargs: Any) -> Any:
             found.append(array.copy("K"))  # it may be a view of an argument
             return _HOLE
 
-        results.append(_replace(function(*a, **k), _is_numeric, take))
+        def is_array(x: Any) -> bool:
+            return _is_numeric(x) or (using is not function and type(x) is type(arrays[0]))
+
+        results.append(_replace(using(*a, **k), is_array, take))
         if len(results) > 1 and results.pop() != results[0]:
             raise TapeError(
                 f"{name_of(function)} returns a Python value, which under vmap differs between "
@@ -104,6 +119,8 @@ def call_constant(function: Function, /, *args: Any, **kwargs: Any) -> Any:
             )
         return tuple(found)
 
+    # A device that knows `func` may pass its own version, for its own arrays, as `using`.
+    on_arrays.func = function  # type: ignore[attr-defined]
     outputs = iter(opaque(*tensors, function=on_arrays))
     return _replace(results[0], lambda x: x is _HOLE, lambda _: next(outputs))
 
@@ -121,7 +138,7 @@ _HOLE = object()
 
 
 def _is_numeric(x: Any) -> bool:
-    return type(x) in HOST_TYPES and x.dtype.kind in "biufc"
+    return HOST.owns(x) and is_numeric(x.dtype)
 
 
 def _read_only(array: Array) -> Array:

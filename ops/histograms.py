@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array
+from tape.backends import Array, halves
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.ops.arrays import asarray, cast, check_cast, operand
@@ -21,7 +21,7 @@ def bin_sums(x: Array, labels: Array, *, size: int) -> Array:
     sums = np.zeros((*x.shape[:-1], size), x.dtype)
     if x.ndim > 1:
         labels = labels + size * np.arange(math.prod(x.shape[:-1])).reshape(*x.shape[:-1], 1)
-    np.add.at(sums.reshape(-1), labels.ravel(), x.ravel())
+    halves.add_at(sums.reshape(-1), labels.ravel(), x.ravel())
     return sums
 
 
@@ -60,7 +60,7 @@ def _heights(
     value: Array, columns: Sequence[Array], edges: Sequence[Array], density: Any, weights: Any
 ) -> Array:
     """The histogram that NumPy computed, as a function of the weights and the edges."""
-    if value.dtype.kind not in "fc" or (weights is None and not density):
+    if halves.kind_of(value.dtype) not in "fc" or (weights is None and not density):
         return value
     cells = call_constant(_cells, columns, edges)
     w = np.ones(cells.shape) if weights is None else cast(asarray(weights), value.dtype).ravel()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, Shape
+from tape.backends import Array, Shape, halves
 from tape.core import shortcuts
 from tape.core.batched import Batched
 from tape.core.op import Kind
@@ -14,7 +14,7 @@ from tape.core.storage import View
 from tape.core.tensor import Tensor
 from tape.core.window import Slot, Window, fill
 from tape.core.writes import write_primitive
-from tape.ops.arrays import asarray, is_scalar, operand, writable
+from tape.ops.arrays import asarray, from_native, is_scalar, operand, writable
 from tape.ops.dispatch import holds_tensor
 
 
@@ -51,7 +51,7 @@ def update_add(x: Array, value: Array, *indices: Array, window: Window | None, k
             value = np.broadcast_to(
                 value, target[fill(key, indices)].shape
             )  # NumPy would misread it
-        np.add.at(target, fill(key, indices), value)
+        halves.add_at(target, fill(key, indices), value)
     else:
         target[key] += value
 
@@ -107,7 +107,8 @@ def _is_integer(item: Any) -> bool:
 
 
 def _index_array(item: Any) -> Array:
-    array = asarray(item) if holds_tensor(item) else np.asarray(item)
+    array = asarray(item) if holds_tensor(item) else from_native(item)
+    array = np.asarray(item) if array is None else array
     if array.dtype.kind in "biu":
         return array
     if array.size or hasattr(item, "dtype"):

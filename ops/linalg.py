@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array
+from tape.backends import Array, kind_of
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.ops.arrays import asarray, cast, in_order, into
@@ -54,7 +54,7 @@ def check_matrices(x: Array, square: bool = False) -> Array:
 
 def inexact(x: Array) -> Array:
     """`x`, with integers made doubles."""
-    return x if x.dtype.kind in "fc" else cast(x, np.float64)
+    return x if kind_of(x.dtype) in "fc" else cast(x, np.float64)
 
 
 def diagonal_of(x: Array) -> Array:

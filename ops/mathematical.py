@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array
+from tape.backends.halves import finfo, kind_of
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.ops.arrays import as_ndarray, asarray, cast, into, is_scalar, operand
@@ -83,7 +84,7 @@ def nan_to_num(
     x = asarray(x)
 
     def finite(part: Array) -> Array:
-        largest = np.finfo(part.dtype).max
+        largest = finfo(part.dtype).max
         for found, value in (
             (np.isnan(part), nan),
             (part == np.inf, largest if posinf is None else posinf),
@@ -95,7 +96,7 @@ def nan_to_num(
     if x.dtype.kind == "c":
         result = complex_(finite(x.real), finite(x.imag))
     else:
-        result = finite(x) if x.dtype.kind == "f" else np.copy(x)
+        result = finite(x) if kind_of(x.dtype) == "f" else np.copy(x)
     if not copy and not is_scalar(x):
         result = into(x, result)
     return result if result.ndim else result[()]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array
+from tape.backends import Array, DeviceArray
 from tape.core import storage
 from tape.core.storage import NO_KEY, Storage, View
 from tape.core.tensor import Tensor, current, exchange_identity
@@ -40,7 +40,7 @@ def _set_writeable(x: Tensor, writeable: bool) -> None:
         if _is_locked(x):
             raise ValueError("cannot set WRITEABLE flag to True of this array")
         x._data = data.view()
-        x._data.flags.writeable = writeable
+        (x._data if type(data) is DeviceArray else x._data.flags).writeable = writeable
         x._storage = View(home.base, home.storage, NO_KEY)
     elif type(home) in (Storage, _ReadOnlyStorage):
         home.__class__ = Storage if writeable else _ReadOnlyStorage

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, backend_named
+from tape.backends import Array, DeviceArray
 from tape.core import recording, shortcuts
 from tape.core.symbols import Symbol
 from tape.core.table import ops
 from tape.core.tensor import Tensor, current, is_inexact, peek
 from tape.errors import TapeError
-from tape.ops import arrays, dispatch, indexing, ufuncs
+from tape.ops import arrays, devices, dispatch, indexing, ufuncs
+from tape.ops.creation import TAKE_LIKE
 from tape.ops.dispatch import FUNCTIONS, Function
 from tape.ops.products import matmul_
 from tape.ops.shape import outline, reshape_, transpose_
@@ -143,6 +144,8 @@ class _Methods:
         return ufuncs.apply(ufunc, method, inputs, options)
 
     def __array_function__(self: Any, func: Function, types: Any, args: Any, kwargs: Any) -> Any:
+        if type(self._data) is DeviceArray and func in TAKE_LIKE:
+            kwargs = {**kwargs, "device": kwargs.get("device") or self.device}
         return dispatch.call(func, args, kwargs)
 
     def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> ModuleType:
@@ -213,10 +216,7 @@ class _Methods:
             raise TypeError("array does not have imaginary part to set")
         self.imag[...] = value
 
-    def to(self: Any, device: str) -> Any:
-        """This Tensor on `device`: itself if it is there already."""
-        backend_named(device)
-        return self
+    to = devices.to
 
     def to_device(self: Any, device: str, /, *, stream: None = None) -> Any:
         """`to`, as the array API standard calls it."""

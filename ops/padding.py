@@ -12,7 +12,7 @@ import numpy as np
 
 from tape.backends import Array
 from tape.ops.arrays import as_tensor, asarray, cast, in_order, operand
-from tape.ops.creation import full
+from tape.ops.creation import full_like
 from tape.ops.dispatch import implements
 from tape.ops.joining import along
 from tape.ops.ranges import linspace
@@ -72,7 +72,7 @@ _MODES: dict[str, tuple[Any, str | None, Any]] = {
 
 @implements(np.pad)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
-    x = as_tensor(array)
+    x = as_tensor(array, kwargs)
     widths = _widths(pad_width, x.ndim)
     if callable(mode):
         return _pad_by_function(x, widths, mode, kwargs)
@@ -119,7 +119,7 @@ def _extend(
 def _pad_with_constants(x: Array, widths: Pairs, values: Any) -> Array:
     shape = [before + n + after for n, (before, after) in zip(x.shape, widths, strict=True)]
     uniform = not np.ndim(values)
-    padded = full(shape, values if uniform else 0, x.dtype, order_of(x))
+    padded = full_like(x, values if uniform else 0, order=order_of(x), shape=shape)
     inside = [slice(before, before + n) for n, (before, _) in zip(x.shape, widths, strict=True)]
     padded[tuple(inside)] = x
     if not uniform:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tape.backends import Array, Shape
+from tape.backends import Array, Shape, is_half, kind_of
+from tape.backends.halves import in_float32, sum_in_float32
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation, primitive
 from tape.core.table import ops
@@ -17,12 +18,12 @@ from tape.ops.elementwise import conj, keep
 
 @primitive(Kind.LINEAR)
 def sum(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
-    return np.add.reduce(x, axis, dtype, keepdims=keepdims)
+    return sum_in_float32(x, axis, dtype, keepdims)
 
 
 @primitive(Kind.LINEAR)
 def cumsum(x: Array, *, axis: int) -> Array:
-    return np.cumsum(x, axis)
+    return in_float32(np.cumsum, x, axis)
 
 
 @primitive(Kind.REDUCTION)
@@ -114,7 +115,7 @@ def _extreme(operation: TapeOperation, pairwise: np.ufunc, loser: float) -> Any:
         if not x.size:
             return into(out, sum_(x, axes, x.dtype, keepdims=keepdims) + initial, "unsafe")
         if where is not True:  # copies of `initial` would take shares of a tie
-            x = np.where(mask_of(x, where), x, loser if x.dtype.kind == "f" else initial)
+            x = np.where(mask_of(x, where), x, loser if kind_of(x.dtype) == "f" else initial)
         return into(out, pairwise(reduce(operation, x, axes, keepdims), initial), "unsafe")
 
     return extreme
@@ -132,7 +133,7 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Arr
 
 @primitive(Kind.REDUCTION)
 def product(x: Array, *, axis: Shape, keepdims: Any) -> Array:
-    return np.multiply.reduce(x, axis, keepdims=keepdims)
+    return in_float32(np.multiply.reduce, x, axis, keepdims=keepdims)
 
 
 @implements(np.prod)
@@ -173,10 +174,10 @@ def mean(
 ) -> Array:
     x = asarray(a)
     axes, working = axes_of(x, axis), dtype
-    if dtype is None and x.dtype.kind not in "fc":
+    if dtype is None and kind_of(x.dtype) not in "fc":
         working = np.float64
-    elif dtype is None and x.dtype == np.float16:
-        dtype, working = np.float16, np.float32
+    elif dtype is None and is_half(x.dtype):
+        dtype, working = x.dtype, np.float32
     total = sum_(x, axes, working, None, keepdims, None, where)
     average = total / count(x, axes, keepdims, where)
     return into(out, cast(average, total.dtype if dtype is None else dtype), "unsafe")

@@ -103,7 +103,7 @@ def meshgrid(
         axes[:2] = axes[:2][::-1]
     grids = [_on_axis(asarray(x), axis, len(xi)) for x, axis in zip(xi, axes, strict=True)]
     full = grids if sparse else broadcast_arrays(*grids)
-    return tuple(as_tensor(grid).copy() if copy else grid for grid in full)
+    return tuple(as_tensor(grid, full).copy() if copy else grid for grid in full)
 
 
 @implements(np.ix_)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tape.backends import Array
+from tape.backends.halves import in_float32
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.core.tensor import is_inexact
@@ -16,7 +17,7 @@ from tape.ops.values import with_value
 
 @primitive(Kind.CONSTANT)
 def running_product(x: Array, *, axis: int) -> Array:
-    return np.cumprod(x, axis)
+    return in_float32(np.cumprod, x, axis)
 
 
 def _multiply_in_pairs(x: Array) -> Array:

@@ -33,4 +33,5 @@ def complain_if(condition: Any, complaint: Exception) -> None:
                 raise complaint
             warnings.warn(complaint, stacklevel=2)
 
+    check.complaint = complaint  # type: ignore[attr-defined]  # so that a device can put it off
     call_constant(check, condition)

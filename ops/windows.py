@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import stride_tricks
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tape.backends import Array, Shape
+from tape.backends import Array, Shape, is_half
 from tape.core import storage
 from tape.core.batched import sample
 from tape.core.op import Kind
@@ -37,12 +37,12 @@ def overlap_add(x: Array, *, axis: int) -> Array:
     """The transpose of `slide`: each run is added to where it came from."""
     shape = list(x.shape[:-1])
     shape[axis] += x.shape[-1] - 1
-    total = np.zeros(shape, x.dtype)
+    total = np.zeros(shape, np.float32 if is_half(x.dtype) else x.dtype)
     if x.shape[-1] > x.shape[axis]:  # the two axes play the same part, so loop over the shorter
         x = x.swapaxes(axis, -1)
     for i in range(x.shape[-1]):
         total[along(axis, slice(i, i + x.shape[axis]))] += x[..., i]
-    return total
+    return total.astype(x.dtype, copy=False)
 
 
 @implements(stride_tricks.sliding_window_view)

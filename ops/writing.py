@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, Shape
+from tape.backends import Array, DeviceArray, Shape
 from tape.core.batched import Batched
 from tape.core.symbols import Symbol
 from tape.core.tensor import Tensor
@@ -75,7 +75,7 @@ def _write_where(x: Array, mask: Array, values: Array) -> None:
     """`x[mask] = values[mask]`, for `values` that are one number or have the shape of `x`."""
     if not np.ndim(values):
         write(x, mask, values)
-    elif isinstance(mask, Tensor) and type(mask._data) in (Batched, Symbol):
+    elif isinstance(mask, Tensor) and type(mask._data) in (Batched, DeviceArray, Symbol):
         write(x, ..., np.where(mask, values, x))  # how many are written is not known
     else:
         write(x, mask, read(values, mask))

@@ -12,6 +12,7 @@ import tape.gradients  # noqa: F401 (defines every op and attaches its rules)
 from tape import _einops
 from tape._adopt import adopt
 from tape._custom import custom_gradient
+from tape._dlpack import from_dlpack
 from tape._forward import ForwardAccumulator, hvp, jvp
 from tape._jacobians import hessian, jacobian
 from tape._recompute import iterate, recompute
@@ -21,6 +22,7 @@ from tape._tape import Tape, detect_anomalies
 from tape._transforms import grad, value_and_grad, vjp
 from tape._variable import Variable
 from tape._vmap import vmap
+from tape.backends import register_backend
 from tape.core.recording import no_recording
 from tape.core.tensor import Tensor
 from tape.errors import (
@@ -48,6 +50,7 @@ __all__ = [
     "custom_gradient",
     "detect_anomalies",
     "find_root",
+    "from_dlpack",
     "grad",
     "hessian",
     "hvp",
@@ -56,6 +59,7 @@ __all__ = [
     "jvp",
     "no_recording",
     "recompute",
+    "register_backend",
     "sparse_hessian",
     "sparse_jacobian",
     "stop_gradient",

@@ -14,11 +14,12 @@ from tape._values import deliver, gradient_like, released, to_plain, wants_plain
 from tape.core import nest, recording, storage
 from tape.core.batched import Level
 from tape.core.forward import Accumulator
+from tape.core.placement import beside
 from tape.core.tensor import Tensor, current, is_inexact
 from tape.core.vspace import Dense, VSpace
 from tape.core.writes import rebase_on
 from tape.errors import NotWatchedError, TapeError, describe
-from tape.ops.arrays import alias, as_tensor, asarray, cast
+from tape.ops.arrays import alias, asarray, cast
 
 Function = Callable[..., Any]
 
@@ -46,7 +47,10 @@ class ForwardAccumulator:
             t if t is None else asarray(t) for t in nest.matching(primals, tangents, "tangents")
         ]
         self._recorder = Accumulator(_level_for(given) if batched else None)
-        self._tangents = [t if t is None else as_tensor(t) for t in given]
+        self._tangents = [
+            t if t is None or isinstance(t, Tensor) else beside(x, t.copy("K"))
+            for x, t in zip(self._primals, given, strict=True)
+        ]
         for x, t in zip(self._primals, self._tangents, strict=True):
             if t is not None:
                 gradient_like(x, self._logical(t), "A tangent")

@@ -35,7 +35,10 @@ def push(f: Function, primals: Sequence[Any], k: int, seeds: Any) -> list[Any]:
     """The result of `f`, and its derivatives along a batch of tangents of the `k`-th leaf."""
     tangents = [seeds if i == k else None for i in range(len(nest.leaves(primals)))]
     directions = nest.rebuild(primals, tangents)
-    return masked_if_needed(lambda masks: list(push_forward(f, primals, directions, True, masks)))
+    return masked_if_needed(
+        lambda masks: list(push_forward(f, primals, directions, True, masks)),
+        nest.leaves(primals)[k],
+    )
 
 
 class _Gauge(recording.Recorder):
@@ -93,7 +96,7 @@ def _by_columns(f: Function, primals: Sequence[Any], result: Any, widest: int) -
         row = []
         for x, parts in zip(sources, columns, strict=True):
             check_real_side(y, x)
-            block = joined([blocks[i] for blocks in parts], (x.size, y.size), block_dtype(y, x))
+            block = joined([blocks[i] for blocks in parts], (x.size, y.size), block_dtype(y, x), y)
             row.append(block.T.reshape(y.shape + x.shape))
         table.append(row)
     return table

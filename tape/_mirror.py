@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from tape._extras import require
-from tape.backends import LARGE
+from tape.backends import HOST, LARGE, backend_named, is_numeric
 from tape.core import recording
 from tape.core.tensor import Tensor, is_inexact, wrap
 from tape.ops import dispatch
 from tape.ops.arrays import operand
-from tape.ops.creation import adopt_new
+from tape.ops.creation import adopt_new, filled
 from tape.ops.dispatch import Function, holds_tensor
+from tape.ops.shape import as_shape
 
 STAND_INS: dict[type, type] = {}
 """Our classes, by the NumPy classes that they stand in for."""
@@ -113,8 +114,13 @@ class _Function:
                 if self._overridable or function in dispatch.FUNCTIONS:
                     return dispatch.call(function, args, kwargs)
                 return _as_tensors(function(*args, **kwargs), (args, kwargs))
-        result = function(*args, **kwargs)
-        return _as_tensors(result, (args, kwargs)) if recording.is_active() else result
+        if kwargs and kwargs.get("device") is not None and self.__module__.startswith("numpy"):
+            return _made_on(backend_named(kwargs.pop("device")), function, args, kwargs, True)
+        if not recording.is_active():
+            return function(*args, **kwargs)
+        if function in _FILLS and (device := recording.device_for_new_arrays()):
+            return _made_on(device, function, args, kwargs, False)
+        return _as_tensors(function(*args, **kwargs), (args, kwargs))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
@@ -163,6 +169,24 @@ class _Ufunc(_Function):
         return np.ufunc  # which `isinstance` believes
 
 
+_FILLS: dict[Any, int] = {np.empty: 2, np.full: 3, np.ones: 2, np.zeros: 2}
+"""Functions of a shape that set all elements alike, and the position of their `order`."""
+
+
+def _made_on(home: Any, function: Function, args: Any, kwargs: Any, asked: bool) -> Any:
+    """A new array on a back end that was `asked` for, or else on that of the recording."""
+    plain = 0 < len(args) <= _FILLS.get(function, 0) and kwargs.keys() <= {"dtype"}
+    if plain and home is not HOST and not (function is np.full and np.ndim(args[1:2]) > 1):
+        value = function((), *args[1:], **kwargs)
+        if is_inexact(value.dtype) or (asked and is_numeric(value.dtype)):
+            shape = np.broadcast_to(False, as_shape(args[0])).shape  # or NumPy's error
+            return filled(home, shape, value.dtype, value)
+    result = function(*args, **kwargs)
+    if asked and home is not HOST:
+        return dispatch.placed(result, home)
+    return _as_tensors(result, (args, kwargs), home) if recording.is_active() else result
+
+
 def _on_operands(function: Function, positions: Any, /, *args: Any, **kwargs: Any) -> Any:
     operands = [operand(x) if i in positions and holds_tensor(x) else x for i, x in enumerate(args)]
     return promote(function(*operands, **kwargs), args, kwargs)
@@ -173,14 +197,16 @@ def promote(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return _as_tensors(result, (args, kwargs)) if recording.is_active() else result
 
 
-def _as_tensors(result: Any, arguments: Any) -> Any:
+def _as_tensors(result: Any, arguments: Any, home: Any = None) -> Any:
     if type(result) is np.ndarray:
         if is_inexact(result.dtype) and _is_new(result, arguments):
+            if (home := home or recording.device_for_new_arrays() or HOST) is not HOST:
+                return wrap(home.from_host(result))
             array = result if result.flags.owndata else result.copy("K")
             # A small one is cheaper to copy at its first write than to guard at each read.
             return adopt_new(array) if array.size >= LARGE else wrap(array)
     elif type(result) is list or isinstance(result, tuple):
-        items = [_as_tensors(item, arguments) for item in result]
+        items = [_as_tensors(item, arguments, home) for item in result]
         if any(new is not old for new, old in zip(items, result, strict=True)):
             return getattr(result, "_make", type(result))(items)
     return result

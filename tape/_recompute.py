@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tape._custom import read_only
-from tape.backends import HOST
+from tape.backends import DeviceArray
 from tape.core import nest, recording, storage
 from tape.core.backward import backward_within
+from tape.core.batched import unbatched
 from tape.core.gradient_tape import GradientTape
 from tape.core.op import Kind, Op
 from tape.core.saved import Traced, as_array, checksum, snapshot
@@ -22,7 +23,8 @@ from tape.core.stretch import Stretch, tape_over
 from tape.core.tensor import Tensor, current, is_inexact, next_id, wrap
 from tape.core.vspace import Dense, VSpace
 from tape.errors import TapeError
-from tape.ops.arrays import alias
+from tape.ops.arrays import alias, as_tensor
+from tape.ops.values import complain_if
 
 Function = Callable[..., Any]
 
@@ -194,7 +196,7 @@ def _argument(x: Any, locked_for: str | None = None) -> Any:
     if type(x) is not np.ndarray:
         return x
     takes_writes = not locked_for and is_inexact(x.dtype) and recording.is_active()
-    return wrap(HOST.copy(x)) if takes_writes else x.copy("K")
+    return as_tensor(x) if takes_writes else x.copy("K")
 
 
 def _run_collapsed(
@@ -211,7 +213,9 @@ def _run_collapsed(
         if any(map(tape.tracks, outputs)):
             stretch, solo = Stretch(tape, since, outputs), recording.frame().solo is tape
             checksums = of_result, _saved_checksum(stretch)
-            stretch.collapse(op, _Replay(op.name, call, source, argument_ids, checksums, solo))
+            totals = (_totals(outputs), _totals(stretch.saved)) if tape.device else ()
+            replay = _Replay(op.name, call, source, argument_ids, checksums, totals, solo)
+            stretch.collapse(op, replay)
     return result
 
 
@@ -225,6 +229,8 @@ class _Replay:
     argument_ids: list[int]
     checksums: tuple[int, int]
     """Of the result, and of what was saved: `x * w` at 0 has one result for any `w`."""
+    totals: tuple[dict[str, Any], ...]
+    """The same, for what is on devices."""
     solo: bool
     """Whether shortcuts were taken, which save some values in another form."""
 
@@ -246,6 +252,10 @@ class _Replay:
         stretch = Stretch(tape, 0, outputs)
         self._require(checksum(result) == self.checksums[0])
         self._require(not comparable or _saved_checksum(stretch) == self.checksums[1])
+        for values, before in zip(
+            [outputs, stretch.saved][: 1 + comparable], self.totals, strict=False
+        ):
+            self._require_close(_totals(values), before)
         self._require(not exact or {origins[i] for i in stretch.read if i in origins} == set(ids))
         del stretch
         seeds = [(y, g) for y, g in zip(outputs, all_g, strict=True) if g is not None]
@@ -259,11 +269,20 @@ class _Replay:
 
     def _require(self, same: bool) -> None:
         if not same:
-            raise TapeError(
-                f"{self.name} did not do the same when it was run again for the gradient. It may "
-                "draw random numbers, or use a Variable, an array or a name that has changed. "
-                "Pass such values as arguments, and seed a generator inside the function."
-            )
+            raise self._changed()
+
+    def _require_close(self, now: dict[str, Any], before: dict[str, Any]) -> None:
+        """A device need not add in the same order twice, and is not waited for."""
+        self._require(now.keys() == before.keys())
+        for device, totals in now.items():
+            complain_if(abs(totals - before[device]) > 1e-6 * totals[1], self._changed())
+
+    def _changed(self) -> TapeError:
+        return TapeError(
+            f"{self.name} did not do the same when it was run again for the gradient. It may "
+            "draw random numbers, or use a Variable, an array or a name that has changed. "
+            "Pass such values as arguments, and seed a generator inside the function."
+        )
 
 
 def _renewed(x: Any) -> Any:
@@ -272,3 +291,15 @@ def _renewed(x: Any) -> Any:
 
 def _saved_checksum(stretch: Stretch) -> int:
     return sum(checksum([as_array(value)]) for value in stretch.saved)
+
+
+def _totals(values: Iterable[Any]) -> dict[str, Any]:
+    """For each device, the sum of the elements that are there, and of their magnitudes."""
+    totals: dict[str, Any] = {}
+    for value in values:
+        data = unbatched(value._data if isinstance(value, Tensor) else as_array(value))
+        if type(data) is DeviceArray:
+            x: Any = wrap(data).real
+            part: Any = np.stack([x.sum(dtype=float), abs(x).sum(dtype=float)])
+            totals[x.device] = totals[x.device] + part if x.device in totals else part
+    return totals

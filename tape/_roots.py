@@ -61,7 +61,7 @@ def find_root(f: Function, x0: Any, *params: Any, solver: Function | None = None
 def _like(values: Any, like: Any) -> Any:
     """What a black box gave for `x`, as Tensors in the shapes of `like`."""
     pairs = zip(nest.leaves(like), nest.matching(like, values, "A solver's x"), strict=True)
-    return nest.rebuild(like, [as_tensor(value).reshape(x.shape) for x, value in pairs])
+    return nest.rebuild(like, [as_tensor(value, x).reshape(x.shape) for x, value in pairs])
 
 
 def _flatten(values: Any) -> Any:

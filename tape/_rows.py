@@ -11,7 +11,8 @@ from tape.core import nest, recording
 from tape.core.backward import backward
 from tape.core.batched import Level, NotBatchableError, everything
 from tape.core.gradient_tape import GradientTape
-from tape.core.tensor import Tensor, current, wrap
+from tape.core.placement import beside, device_of
+from tape.core.tensor import Tensor, current
 from tape.core.vspace import Dense, Masked
 from tape.errors import TapeError, describe
 from tape.ops.arrays import cast
@@ -37,9 +38,9 @@ def one_hots(rows: slice, shape: tuple[int, ...]) -> Any:
     return np.eye(count, int(np.prod(shape)), rows.start, bool).reshape(count, *shape)
 
 
-def masked_if_needed(run: Callable[[bool], list[Any]]) -> list[Any]:
+def masked_if_needed(run: Callable[[bool], list[Any]], seeded: Any) -> list[Any]:
     """`run(masks)`, at first without masks: they change nothing unless a NaN comes out."""
-    if not recording.is_active():
+    if not recording.is_active() and not device_of(seeded):
         results = run(False)
         found = (everything(current(x)) for x in nest.leaves(results))
         if not any(np.isnan(array.max(initial=0)) for array in found):
@@ -55,19 +56,21 @@ def pull_back(
 
     def run(masks: bool) -> list[Tensor | None]:
         # Note [Complex cotangents] is why the unit is conjugated.
-        values = wrap(cast(seeds if unit == 1 else seeds * -unit, y.dtype))
+        values = beside(y, cast(seeds if unit == 1 else seeds * -unit, y.dtype))
         if level.size == 1:
-            seed = Masked(values[0], wrap(seeds[0]), dirty=False) if masks else Dense(values[0])
+            seed = (
+                Masked(values[0], beside(y, seeds[0]), dirty=False) if masks else Dense(values[0])
+            )
             return [
                 g if g is None else g[None] for g in backward(tape, [(y, seed)], sources, False)
             ]
         with level.entered():
-            seed = Dense(level.pack(values), level.pack(wrap(seeds)) if masks else None)
+            seed = Dense(level.pack(values), level.pack(beside(y, seeds)) if masks else None)
             found = backward(tape, [(y, seed)], sources, consume=False)
             return [g if g is None else level.unpack(g) for g in found]
 
     try:
-        return masked_if_needed(run)
+        return masked_if_needed(run, y)
     except NotBatchableError:  # a user's pullback that hands dy to plain code
         if level.size == 1:
             raise
@@ -94,9 +97,13 @@ def block_dtype(y: Tensor, x: Tensor) -> Any:
     return np.promote_types(x.dtype, np.complex64) if y.dtype.kind == "c" else x.dtype
 
 
-def joined(parts: Sequence[Any], shape: tuple[int, ...], dtype: Any) -> Any:
+def _zeros(shape: tuple[int, ...], dtype: Any, x: Tensor) -> Any:
+    return np.zeros_like(x, dtype, "C", shape=shape)
+
+
+def joined(parts: Sequence[Any], shape: tuple[int, ...], dtype: Any, x: Tensor) -> Any:
     if not parts:
-        return wrap(np.zeros(shape, dtype))
+        return _zeros(shape, dtype, x)
     whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
     return cast(whole if whole.shape == shape else whole.reshape(shape), dtype)
 
@@ -121,8 +128,8 @@ def by_rows(
             pairs = zip(found, pull_back(tape, y, batch, ids, 1j), strict=True)
             found = [re if im is None else 1j * im + (0 if re is None else re) for re, im in pairs]
         for x, g, blocks in zip(sources, found, parts, strict=True):
-            blocks.append(wrap(np.zeros((len(batch), *x.shape), x.dtype)) if g is None else g)
+            blocks.append(_zeros((len(batch), *x.shape), x.dtype, x) if g is None else g)
     return [
-        joined(blocks, rows_shape + x.shape, block_dtype(y, x))
+        joined(blocks, rows_shape + x.shape, block_dtype(y, x), x)
         for x, blocks in zip(sources, parts, strict=True)
     ]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tape._mirror import STAND_INS, promote
+from tape.backends import DeviceArray
 from tape.core.symbols import Symbol
 from tape.core.tensor import Tensor
 from tape.ops.arrays import array, is_scalar
@@ -40,7 +41,9 @@ class StandIn(ABCMeta):
 
     def __instancecheck__(cls, value: Any) -> bool:
         data = value._data if isinstance(value, Tensor) else value
-        return isinstance(data.phantom if isinstance(data, Symbol) else data, cls.__base__)
+        return isinstance(
+            data.phantom if isinstance(data, Symbol | DeviceArray) else data, cls.__base__
+        )
 
     def __subclasscheck__(cls, other: type) -> bool:
         return issubclass(other, cls.__base__)

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST
+from tape.backends import HOST, Array, DeviceArray, device_owning, is_numeric, kind_of
 from tape.core import nest, recording, storage
+from tape.core.placement import beside, device_of
 from tape.core.table import ops
 from tape.core.tensor import Tensor, current, wrap
 from tape.errors import TapeError, describe
 from tape.ops.arrays import alias, asarray, is_scalar
+from tape.ops.creation import filled
 
 
 def as_source(value: Any, caller: str) -> Tensor:
@@ -19,11 +21,11 @@ def as_source(value: Any, caller: str) -> Tensor:
         return alias(asarray(value))
     if type(value) in (int, float, complex):
         return wrap(np.array(value, complex if type(value) is complex else float)[()])
-    if isinstance(value, bool) or hasattr(value, "__array__"):
+    if isinstance(value, bool) or hasattr(value, "__array__") or device_owning(value):
         array = value if isinstance(value, np.generic) else asarray(value)
         if isinstance(array, Tensor):
             return array
-        if array.dtype.kind in "biufc":
+        if is_numeric(array.dtype):
             return wrap(HOST.copy(array))
     raise TapeError(
         f"{caller} takes arrays, numbers, Tensors and nests of them, but got {describe(value)}. "
@@ -36,17 +38,22 @@ def gradient_like(x: Tensor, gradient: Any, what: str) -> Tensor:
     g = asarray(gradient)
     if g.shape != x.shape:
         raise TapeError(f"{what} must have the shape of its value, {x.shape}, but has {g.shape}.")
-    if g.dtype.kind not in ("biufc" if x.dtype.kind == "c" else "biuf"):
+    if kind_of(g.dtype) not in ("biufc" if x.dtype.kind == "c" else "biuf"):
         raise TapeError(
             f"{what} is {g.dtype}, but its value is {x.dtype}. Pass numbers of the value's kind."
         )
-    return g if isinstance(g, Tensor) else wrap(HOST.copy(g))
+    if not isinstance(g, Tensor):
+        return beside(x, HOST.copy(g))
+    if device_of(g) is not device_of(x):
+        raise TapeError(
+            f"{what} is on {g.device!r}, but its value is on {x.device!r}. "
+            "Move it with .to(device)."
+        )
+    return g
 
 
 def zeros_like(x: Tensor) -> Tensor:
-    zeros = HOST.empty(x.shape, x.dtype)
-    zeros.fill(0)
-    return storage.claim(wrap(zeros))
+    return filled(device_of(x) or HOST, x.shape, x.dtype, 0)
 
 
 def wants_plain(*arguments: Any) -> bool:
@@ -62,7 +69,11 @@ def to_plain(values: Any) -> Any:
 
 
 def _plain_copy(x: Any) -> Any:
-    return ops.copy(storage.stable(x), order="K") if isinstance(x, Tensor) else x
+    return _new_plain(storage.stable(x)) if isinstance(x, Tensor) else x
+
+
+def _new_plain(data: Array) -> Any:
+    return data.backend.release(data) if type(data) is DeviceArray else ops.copy(data, order="K")
 
 
 def released(tensors: list[Any]) -> list[Any]:
@@ -74,11 +85,17 @@ def released(tensors: list[Any]) -> list[Any]:
     tensors.clear()
     counts = [sys.getrefcount(array) for array in arrays]  # the last is that of an unshared one
     pairs = zip(arrays[:-1], counts, strict=False)
-    return [a if n == counts[-1] and HOST.is_whole(a) else ops.copy(a, order="K") for a, n in pairs]
+    return [
+        a if n == counts[-1] and HOST.owns(a) and HOST.is_whole(a) else _new_plain(a)
+        for a, n in pairs
+    ]
 
 
 def deliver(gradient: Tensor, like: Tensor, plain: bool) -> Any:
     """A fresh derivative as a transform returns it: a scalar where `like` is one."""
     if is_scalar(like):
         gradient = gradient[()]
-    return gradient._data if plain else gradient
+    if not plain:
+        return gradient
+    data = gradient._data
+    return data.backend.release(data) if type(data) is DeviceArray else data

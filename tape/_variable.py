@@ -6,11 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from tape.backends import DeviceArray, is_numeric, kind_of
 from tape.core import recording
 from tape.core.storage import Storage
 from tape.core.tensor import Tensor, current, is_inexact, leave, next_id, peek
 from tape.errors import GradientLostError, TapeError, describe
 from tape.ops.arrays import asarray
+from tape.ops.creation import stop_gradient
 
 MAKES_VARIABLES = "it makes a Variable"
 
@@ -84,8 +86,12 @@ class Variable(Tensor):
             trace.give_up(MAKES_VARIABLES)
         array = asarray(value)
         _refuse_tracked(array, "made")
-        data = np.array(peek(array) if isinstance(array, Tensor) else array)
-        if data.dtype.kind not in "biufc":
+        data: Any = current(array) if isinstance(array, Tensor) else None
+        if type(data) is DeviceArray:
+            data = data[...].copy("K")
+        else:
+            data = np.array(array if data is None else peek(array))
+        if not is_numeric(data.dtype):
             raise TapeError(f"A Variable holds numbers, not {describe(data)}.")
         if trainable and data.dtype.kind == "i" and not hasattr(value, "dtype"):
             data = data.astype(float)
@@ -114,7 +120,7 @@ class Variable(Tensor):
         if not hasattr(value, "dtype") and not isinstance(array, Tensor):
             # Python's numbers have no precision of their own, so they take the Variable's.
             kind = array.dtype.kind.replace("i", "u")
-            if 0 <= kinds.find(kind) <= kinds.find(self.dtype.kind):
+            if 0 <= kinds.find(kind) <= kinds.find(kind_of(self.dtype)):
                 array = np.array(value, self.dtype)
         if array.shape != self.shape or array.dtype != self.dtype:
             name = "" if self.name is None else f" {self.name!r}"
@@ -126,7 +132,10 @@ class Variable(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         value = leave(self, "pickled", "Pickle it after the tape's block.")
+        if type(self._data) is DeviceArray:
+            value = stop_gradient(self)  # which is pickled with its device
         return type(self), (value, self.trainable, self.name)
 
     def __copy__(self) -> Self:
-        return type(self)(self.numpy(), self.trainable, self.name)
+        value = stop_gradient(self) if type(self._data) is DeviceArray else self.numpy()
+        return type(self)(value, self.trainable, self.name)

@@ -23,7 +23,7 @@ class NumPyBackend:
     name = "cpu"
 
     def owns(self, array: Array) -> bool:
-        return type(array) in HOST_TYPES
+        return type(array) in HOST_TYPES or isinstance(array, np.generic)
 
     def kernel(self, name: str, reference: Kernel) -> Kernel:
         if name in _TUNED:

@@ -33,7 +33,7 @@ def gather(reference: Kernel) -> Kernel:
 
 def update_add(reference: Kernel) -> Kernel:
     def kernel(x: Array, value: Array, *indices: Array, window: Any, key: Any) -> None:
-        rows = window is None and _picks_rows(x, indices, key)
+        rows = window is None and x.itemsize != 2 and _picks_rows(x, indices, key)
         if not rows or not -len(x) <= indices[0].min() <= indices[0].max() < len(x):
             reference(x, value, *indices, window=window, key=key)
             return

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tape.backends.halves import FLOAT32, is_half
 from tape.backends.host.elementwise import pooled
 from tape.backends.host.memory import LARGE, empty, in_c_order
 from tape.backends.protocol import Array, Kernel
@@ -12,6 +13,9 @@ _UPPER = ~np.tri(_BLOCK, k=-1, dtype=bool)
 
 
 def matmul(x: Array, y: Array) -> Array:
+    if type(x) is type(y) is np.ndarray and is_half(x.dtype) and x.dtype == y.dtype:
+        dtype = np.matmul.resolve_dtypes((x.dtype, y.dtype, None))[-1]
+        return matmul(x.astype(FLOAT32), y.astype(FLOAT32)).astype(dtype, copy=False)  # by BLAS
     if type(y) is np.ndarray and y.ndim == 2 and np.shape(x) == y.shape[:1] and _is_tall(y):
         return _weigh_rows(x, y)
     if np.ndim(x) == 2 == np.ndim(y) and x.shape[1] == 1 == len(y) and x.size * y.size >= LARGE:

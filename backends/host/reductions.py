@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tape.backends.halves import sum_in_float32
 from tape.backends.host.elementwise import rows_per_run
 from tape.backends.host.memory import LARGE, empty
 from tape.backends.protocol import Array, Kernel, Shape
@@ -15,7 +16,7 @@ _LONGEST_RUN = 256
 
 def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     if x.size < LARGE or dtype is not None or not _suits_blas(x, axis):
-        return np.add.reduce(x, axis, dtype, keepdims=keepdims)
+        return sum_in_float32(x, axis, dtype, keepdims)
     first, last = axis[0], axis[-1] + 1
     before, run, after = map(math.prod, (x.shape[:first], x.shape[first:last], x.shape[last:]))
     if after == 1 and run > _LONGEST_RUN:

@@ -22,7 +22,7 @@ from tape._sparse.structure import Structure
 from tape._transforms import Recording, as_target, grad, private
 from tape.backends import HOST
 from tape.core import recording
-from tape.core.tensor import Tensor, current, leave, wrap
+from tape.core.tensor import Tensor, current, leave
 from tape.errors import TapeError, describe
 from tape.ops.arrays import asarray, cast
 
@@ -119,7 +119,7 @@ class _Call:
         # Each pass computes the values again, so these chunks are larger than a dense Jacobian's.
         seeds = colouring.column_seeds
         runs = chunks(len(seeds), widest // 8)
-        return [push(self, (self.x,), 0, wrap(cast(seeds[run], self.x.dtype)))[1] for run in runs]
+        return [push(self, (self.x,), 0, cast(seeds[run], self.x.dtype))[1] for run in runs]
 
     def _reverse(self, colouring: Colouring) -> list[Tensor]:
         seeds = colouring.row_seeds

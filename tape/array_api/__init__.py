@@ -10,6 +10,7 @@ from typing import Any as _Any
 import numpy as _numpy
 
 import tape.numpy as _np
+from tape._dlpack import from_dlpack as _from_dlpack
 from tape.array_api import fft as fft
 from tape.array_api import linalg as linalg
 from tape.array_api._exports import export as _export
@@ -62,7 +63,8 @@ def asarray(obj: _Any, /, *, dtype: _Any = None, device: _Any = None, copy: _Any
 
 def from_dlpack(x: _Any, /, *, device: _Any = None, copy: _Any = None) -> _Any:
     """Another library's array as a Tensor."""
-    return asarray(x if isinstance(x, _Tensor) else _numpy.from_dlpack(x), device=device, copy=copy)
+    own = copy is None and not isinstance(x, _Tensor)  # as from `asarray`, no write reaches `x`
+    return _from_dlpack(x, device=device, copy=own or copy)
 
 
 def finfo(type: _Any, /) -> _Any:

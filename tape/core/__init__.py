@@ -4,6 +4,7 @@ tensor          an array with an identity
 recording       who is recording, here and now
 op              what an op and its rules are
 operation       the one wrapper through which every op runs
+placement       which device a value is on, and which operands move
 gradient_tape   what was recorded, and when it may be forgotten
 backward        the walk from targets to sources
 vspace          all arithmetic on gradients

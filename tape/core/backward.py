@@ -56,8 +56,9 @@ def _walked(
     goes_on: bool,
 ) -> Iterator[Walk]:
     frame = recording.without(tape) if consume else recording.frame()
+    frame = replace(frame, quiet=True, device=tape.device or frame.device)
     space = VSpace(recorded=frame.is_active)
-    with tape.held_still(), recording.inside(replace(frame, quiet=True)), np.errstate(all="ignore"):
+    with tape.held_still(), recording.inside(frame), np.errstate(all="ignore"):
         np.setbufsize(SHORT_BUFFER)  # errstate restores it
         seeds = [(target, seed) for target, seed in seeds if tape.tracks(target)]
         if tape.exchanges:  # other processes wait for these rules: see Note [Exchanges]
@@ -77,7 +78,7 @@ def _walked(
 
 def _enter(space: VSpace, target: Tensor, seed: Any) -> Array | Dense:
     if seed is None:
-        return space.ones(target.shape, target.dtype)
+        return space.ones(target.shape, target.dtype, target)
     if isinstance(seed, Dense):  # already in the rules' convention
         return seed if space.recorded else _lower(seed)
     return _conjugate(seed if space.recorded else storage.stable(seed))
@@ -190,7 +191,8 @@ class Walk:
     def result(self, source: int) -> Dense | None:
         if source not in self.results and source in self.pending.totals:
             self.results[source] = as_dense(self.pending.totals.pop(source))
-        return self.results.get(source)
+        g = self.results.get(source)
+        return g and self.pending.rounded(source, g)
 
     def step(self, value_id: int, call: Call, arrived: Any) -> None:
         """Run the rules of one entry."""
@@ -204,6 +206,8 @@ class Walk:
             if g is not None and not (attrs is ELEMENT and self._step_element(edges, g)):
                 self._step_write(edges, g)
             return
+        if g is not None and self.pending.halves and not op.view:
+            g = self.pending.rounded(value_id, g)
         if g is not None and g.mask is not None:
             g = self.space.simplify(g)
         if detail is not None and detail.joint is not None:
@@ -322,6 +326,8 @@ class Walk:
         if len(edges) != 2 or g.mask is None or not g.owned or g.negated or self.space.recorded:
             return False
         (base, _, _, _, (_, _, key)), (value, shape, dtype, _, _) = edges
+        if dtype.itemsize == 2 or edges[0][2].itemsize == 2:  # `Pending` must know of their sums
+            return False
         if g.mask[key]:
             self.pending.add(value, shape, dtype, g.values[key])
             g.values[key], g.mask[key] = 0, False
@@ -333,6 +339,7 @@ class Walk:
         self, value_id: int, edges: Sequence[Edge], detail: Detail, g: Dense | None
     ) -> None:
         all_g = {i: self._finished(i, self.pending.totals.pop(i, None)) for i in detail.outputs}
+        all_g = {i: found and self.pending.rounded(i, found) for i, found in all_g.items()}
         all_g[value_id] = g
         if edges and any(all_g.values()):
             parts = self._joint_parts(detail, list(all_g.values()))

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from tape.backends import Array, Shape
+from tape.backends import Array, DeviceArray, Shape
 from tape.core import recording
 from tape.core.symbols import Symbol
 from tape.core.table import hooks, ops
@@ -94,6 +94,8 @@ def sample(data: Array) -> Array:
 def everything(data: Array) -> Array:
     """`data`, or the array that holds all its examples at all levels, for a check to look at."""
     data = unbatched(data)
+    if type(data) is DeviceArray:
+        return data.backend.to_host(data)
     return data.backend.glance(data) if isinstance(data, Symbol) else data
 
 
@@ -121,6 +123,7 @@ class Level:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.device: Any = None
         self.depth = self.since = next_id()  # of two levels, the later one is inside
 
     @contextmanager
@@ -128,7 +131,9 @@ class Level:
         before, self.since = self.since, next_id()
         frame = recording.frame()
         try:
-            with recording.inside(replace(frame, batching=True)):
+            with recording.inside(
+                replace(frame, batching=True, device=self.device or frame.device)
+            ):
                 yield
         finally:
             self.since = before
@@ -142,6 +147,7 @@ class Level:
 
     def pack(self, batch: Tensor) -> Tensor:
         """The logical Tensor for a physical one, which nobody may write from now on."""
+        self.device = self.device or recording.device_of(batch._data)
         return wrap(Batched(batch, self))
 
     def holds(self, x: Any) -> bool:

@@ -121,7 +121,7 @@ class Accumulator(recording.Recorder):
         (x, _, *indices), (base, value, *_) = inputs, given
         order = axis_order(sample(x._data))
         if base is None:
-            base = space.nothing(x.shape, x.dtype, masked=self.masks)
+            base = space.nothing(x.shape, x.dtype, self.masks, x)
         elif base.owned:
             del self.tangents[x._id]  # its memory is about to be the new id's
         base = space.own(base, order)

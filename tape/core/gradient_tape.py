@@ -93,6 +93,7 @@ class GradientTape(recording.Recorder):
         self.producers: dict[int, Entry] = {}
         self.leaves = set()
         self.pruned: defaultdict[str, int] = defaultdict(int)  # how many of each op were forgotten
+        self.device, self.guessed_device = None, False
         self.bypassed: set[int] = set()  # ids from inside a collapsed stretch
         self.exchanges: list[tuple[int, Tensor]] = []  # see Note [Exchanges]
 

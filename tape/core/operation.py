@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tape.backends import HOST, HOST_TYPES, Array, Kernel, backend_of
-from tape.core import recording, storage
+from tape.backends.protocol import OPS, Traits
+from tape.core import placement, recording, storage
 from tape.core.batched import Batched, Level
 from tape.core.op import Kind, Op
 from tape.core.table import hooks, ops
 from tape.core.tensor import Tensor, is_inexact, wrap
-from tape.errors import TapeError
 
 PRIMITIVES: dict[str, TapeOperation] = {}
 
@@ -74,25 +74,29 @@ def unwrap(inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Array], Any]:
                 x._storage.sync(x)
             data = x._data
             home = HOST if type(data) in HOST_TYPES else backend_of(data)
-            backend = home if backend is None or backend is home else _common(backend, home)
+            if backend is None or backend is home:
+                backend = home
+            elif hasattr(backend, "since") or hasattr(home, "since"):
+                backend = max(backend, home, key=_depth)  # the innermost `vmap` or trace
+            else:
+                placement.reconcile(inputs)
+                return unwrap(inputs)
             arrays.append(data)
-        elif type(x) in _READY or (type(x) is np.ndarray and not x.dtype.hasobject):
+        elif (
+            type(x) in _READY
+            or (type(x) is np.ndarray and not x.dtype.hasobject)
+            or isinstance(x, np.generic)
+        ):
             arrays.append(x)
         else:
             return unwrap(tuple(y if type(y) in _READY else hooks.asarray(y) for y in inputs))
-    if backend is not HOST and backend is not None and not hasattr(backend, "since"):
-        arrays = [backend.from_host(a) if type(a) is np.ndarray else a for a in arrays]
+    if backend is not HOST and backend is not None:
+        inputs = placement.with_plain_moved(inputs, arrays)
     return inputs, arrays, backend
 
 
-def _common(a: Any, b: Any) -> Any:
-    """The back end for an op on both: the innermost `vmap` or trace, if there is one."""
-    if hasattr(a, "since") or hasattr(b, "since"):
-        return max(a, b, key=lambda backend: getattr(backend, "depth", 0))
-    raise TapeError(
-        f"An op was given Tensors on {a.name!r} and on {b.name!r}. "
-        "Move them to one device with x.to(device)."
-    )
+def _depth(backend: Any) -> int:
+    return getattr(backend, "depth", 0)
 
 
 def offer(
@@ -129,7 +133,11 @@ def show(
             output._tags += tags
             differentiable = True
     if differentiable:
+        data = outputs[0]._data
+        device = None if type(data) in HOST_TYPES else recording.device_of(data)
         for recorder in recorders:
+            if device is not None and recorder.device is None:
+                recorder.device = device
             recorder.record(op, inputs, attrs, outputs)
 
 
@@ -138,6 +146,9 @@ def register(operation: TapeOperation) -> TapeOperation:
     if PRIMITIVES.setdefault(name, operation) is not operation:
         raise ValueError(f"There is already a primitive named {name}.")
     setattr(ops, name, operation)
+    op = operation.op
+    is_ufunc = isinstance(op.reference, np.ufunc) and not op.reference.signature
+    OPS[name] = Traits(op.reference, op.view, is_ufunc or op.kind is Kind.ELEMENTWISE)
     return operation
 
 

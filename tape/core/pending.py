@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tape.backends import HOST_TYPES, DType, Shape
+from tape.backends import HOST_TYPES, Array, DType, Shape
+from tape.backends.halves import FLOAT32
 from tape.core.gradient_tape import Call, Entry, expand
 from tape.core.table import ops
 from tape.core.vspace import Dense, Indexed, VSpace, as_dense
 
 _LENDERS = frozenset({"getitem", "reshape", "strided", "transpose"})
 """Views whose gradient is the same view of their input's gradient."""
+
+
+def _is_being_summed(part: Any) -> bool:
+    """Whether it goes into a buffer, or is one that a write has passed on."""
+    return type(part) is Indexed or (
+        type(part) is Dense and part.owned and part.values.dtype == FLOAT32
+    )
 
 
 class Pending:
@@ -21,20 +29,23 @@ class Pending:
         self.space, self.producers, self.sources = space, producers, sources
         self.inner: Collection[int] = producers  # ids whose gradient goes on, and so needs its mask
         self.totals: dict[int, Any] = {}  # arrays as they are, or Dense
+        self.halves: dict[int, DType] = {}  # the dtypes of the ids that are summed in float32
 
     def add(self, source: int, shape: Shape, dtype: DType, part: Any) -> None:
         """Add a rule's result to the gradient of the id `source`, of this shape and dtype."""
         if part is None:
             return
+        if dtype.itemsize == 2 and (source in self.totals or _is_being_summed(part)):
+            dtype = self._widen(source, dtype)
         space, total = self.space, self.totals.get(source)
         if type(part) is Indexed:
             order = part.window and part.window.order
             if order or type(total) is not Dense or not total.owned:
-                total = self._buffer(source, shape, dtype, order)
+                total = self._buffer(source, shape, dtype, order, part.values)
             if not order or space.own(total, order) is total:
                 space.add_indexed(total, part)
                 return
-            apart = space.own(space.nothing(shape, dtype, masked=True), order)
+            apart = space.own(space.nothing(shape, dtype, True, part.values), order)
             space.add_indexed(apart, part)
             part = apart
         elif total is None and type(part) in HOST_TYPES and part.shape == shape:
@@ -52,11 +63,27 @@ class Pending:
         small = not g.owned or (type(g.values) in HOST_TYPES and g.values.size < 64)
         self.totals[source] = g.values if bare and small else g
 
+    def _widen(self, source: int, dtype: DType) -> DType:
+        """Sum the gradient of a value in half precision in float32, from now on."""
+        self.halves[source] = dtype
+        if source in self.totals:
+            self.totals[source] = self._cast(as_dense(self.totals[source]), FLOAT32)
+        return FLOAT32
+
+    def rounded(self, source: int, g: Dense) -> Dense:
+        """The whole gradient `g` of `source`, in the dtype of `source`."""
+        return self._cast(g, self.halves[source]) if source in self.halves else g
+
+    def _cast(self, g: Dense, dtype: DType) -> Dense:
+        return g if g.values.dtype == dtype else self.space.project(g, g.values.shape, dtype)
+
     def owns(self, source: int) -> bool:
         total = self.totals.get(source)
         return type(total) is Dense and total.owned
 
-    def _buffer(self, source: int, shape: Shape, dtype: DType, order: Shape | None) -> Dense:
+    def _buffer(
+        self, source: int, shape: Shape, dtype: DType, order: Shape | None, beside: Array
+    ) -> Dense:
         """The gradient of `source`, in memory that can be added to in place.
 
         A view borrows that memory from its input, so reading one element through any number of
@@ -68,12 +95,12 @@ class Pending:
             _, edges, attrs, _ = call
             source, shape, dtype = edges[0][:3]
             order = attrs["window"].order if "window" in attrs else None
-        total = self._own(source, shape, dtype, order)
+        total = self._own(source, shape, dtype, order, beside)
         while views:
             source, shape, dtype, order, (op, _, attrs, _) = views.pop()
             loan = self.space.lend(total, getattr(ops, op.name), attrs)
             if loan is None:
-                total = self._own(source, shape, dtype, order)
+                total = self._own(source, shape, dtype, order, beside)
                 continue
             if source in self.totals:
                 self.space.add(loan, as_dense(self.totals[source]))
@@ -86,11 +113,15 @@ class Pending:
             return None
         return None if source in self.sources else expand(entry)
 
-    def _own(self, source: int, shape: Shape, dtype: DType, order: Shape | None) -> Dense:
+    def _own(
+        self, source: int, shape: Shape, dtype: DType, order: Shape | None, beside: Array
+    ) -> Dense:
+        if dtype.itemsize == 2:
+            dtype = self._widen(source, dtype)
         if source in self.totals:
             total = as_dense(self.totals[source])
         else:
-            total = self.space.nothing(shape, dtype, masked=source in self.inner)
+            total = self.space.nothing(shape, dtype, source in self.inner, beside)
         if not (total.lent or total.borrowed):  # memory that is shared out must stay where it is
             total = self.space.own(total, order)
         self.totals[source] = total

@@ -17,9 +17,11 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from tape.backends import DeviceArray
 from tape.errors import GradientLostError, describe
 
 if TYPE_CHECKING:
+    from tape.backends.device.adapter import Device
     from tape.core.inspection import Inspector
     from tape.core.op import Op
     from tape.core.symbols import Tracer
@@ -53,6 +55,12 @@ class Recorder:
 
     follows_structure = False
     """Whether what is recorded must be the same whatever the values are."""
+
+    device: Device | None = None
+    """The first device other than the host on which it has seen a value."""
+
+    guessed_device = False
+    """Whether a new array was made before that. See Note [Early constants]."""
 
     def __init__(self) -> None:
         self.tag = Tag(self)
@@ -111,6 +119,8 @@ class Frame:
     """Whether this is inside a `vmap`."""
     trace: Tracer | None = None
     """The `function` that is being traced. See Note [Tracing]."""
+    device: Device | None = None
+    """The device of the `vmap` or the backward pass that is under way, unless it is the host."""
     frozen_before: int = 0
     """Memory that is older than this id may not be written, as the code may be run again."""
     inspector: Inspector | None = None
@@ -125,7 +135,7 @@ class Frame:
     _earlier: dict[int, Frame] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.is_active = bool(self.recorders) or self.batching or self.trace is not None
+        self.is_active = bool(self.recorders or self.batching or self.trace or self.device)
         self.watchful = self.inspector is not None
         guarded = self.sealed or self.batching or self.watchful or self.loans
         if len(self.recorders) == 1 and not guarded and self.recorders[0].takes_shortcuts:
@@ -197,6 +207,26 @@ def opened(recorder: Recorder) -> Iterator[None]:
 def is_active() -> bool:
     """Whether anything is being recorded, batched or traced, so new arrays must be Tensors."""
     return frame().is_active
+
+
+def device_of(data: Any) -> Device | None:
+    """The device of a Tensor's data, even under `vmap`; None for the host."""
+    while type(data) is not DeviceArray:
+        if not hasattr(data, "batch"):
+            return None
+        data = data.batch._data
+    return data.backend
+
+
+def device_for_new_arrays() -> Device | None:
+    """The device of what is being recorded."""
+    now = frame()
+    for recorder in now.recorders[::-1]:
+        if recorder.device is not None:
+            return recorder.device
+    if now.device is None and now.recorders:
+        now.recorders[-1].guessed_device = True
+    return now.device
 
 
 def unrecorded(sealed: tuple[Recorder, ...] = ()) -> Frame:
@@ -299,6 +329,8 @@ def add_tag(x: Tensor, tag: Tag) -> None:
     """Tag `x`, which other threads may be tagging too, and shed the tags of finished recorders."""
     with _TAGGING:
         x._tags = (*(old for old in x._tags if old.recorder() is not None), tag)
+    if (device := device_of(x._data)) and (recorder := tag.recorder()):
+        recorder.device = recorder.device or device
 
 
 def is_tracked(x: Tensor) -> bool:

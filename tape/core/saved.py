@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, HOST_TYPES, LARGE, Array, backend_of
+from tape.backends import HOST, LARGE, Array, DeviceArray, backend_of
 from tape.core import recording
-from tape.core.batched import Batched, everything
+from tape.core.batched import Batched, everything, unbatched
 from tape.core.journal import Journal
 from tape.core.storage import Storage, base_of
 from tape.core.symbols import SYMBOLS, Symbol
@@ -19,7 +19,7 @@ from tape.core.tensor import Tensor, wrap
 from tape.errors import TapeError, describe
 
 _ALWAYS_COPY = 64
-_ARRAYS = frozenset({np.ndarray, Batched, *SYMBOLS})
+_ARRAYS = frozenset({np.ndarray, Batched, DeviceArray, *SYMBOLS})
 _SNAPSHOTS: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 
@@ -85,7 +85,7 @@ def _guard(x: Tensor) -> Array | Journaled:
     home = base._storage
     assert isinstance(home, Storage)
     small = data.size <= _ALWAYS_COPY or max(4 * data.size, home.copied) <= base._data.size
-    if small or type(data) in (Batched, Symbol):
+    if small or home.lent or type(data) in (Batched, Symbol):
         home.copied += data.size
         return backend_of(data).copy(data)
     journal = home.journal() if home.journal else None
@@ -120,9 +120,10 @@ _WEIGHTS = np.sqrt(np.arange(2.0, 514))
 
 
 def checksum(values: Iterable[Any], total: int = 0) -> int:
-    """A number that changes when these values do, to notice that without keeping a copy."""
+    """A number that changes when these host values do, to notice that without a copy."""
     for x in values:
-        data = everything(x._data if isinstance(x, Tensor) else x)
+        data = unbatched(x._data if isinstance(x, Tensor) else x)
+        data = None if type(data) is DeviceArray else everything(data)  # which would wait
         if isinstance(data, tuple):
             total = checksum(data, total)
         elif isinstance(data, np.ndarray | np.generic | float | int | complex):
@@ -163,10 +164,8 @@ def as_tensor(value: Any) -> Any:
 
 def arrays_in(value: Any) -> Iterator[Array]:
     """The memory that a saved value holds."""
-    if type(value) in HOST_TYPES or type(value) is Batched:
-        yield everything(value)
-    elif isinstance(value, Symbol):
-        yield value
+    if type(value) in _ARRAYS or isinstance(value, np.generic):
+        yield unbatched(value)
     elif type(value) is Traced:
         yield from arrays_in(value.value)
     elif type(value) is Journaled:

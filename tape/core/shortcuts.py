@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST_TYPES, LARGE, Kernel
+from tape.backends import HOST_TYPES, LARGE, DeviceArray, Kernel, is_half
 from tape.core import storage
 from tape.core.gradient_tape import ELEMENT, NO_ATTRS, SMALL_CALL
 from tape.core.op import Kind
@@ -44,6 +44,8 @@ def forget_plans() -> None:
 def _is_ready(spec: Any) -> bool:
     if not isinstance(spec, Spec):
         return spec in _NUMBERS
+    if is_half(spec.dtype):  # the general path sums its gradients in float32
+        return False
     return (spec.type in HOST_TYPES or spec.type in SYMBOLS) and spec.dtype.kind != "O"
 
 
@@ -285,10 +287,13 @@ def assign(operation: TapeOperation) -> Callable[[Tensor, Any, Any], None]:
             and type(home) is storage.Storage
             and home.exclusive
             and home.journal is None
+            and not home.lent
             and home.born >= now.frozen_before
             and now.trace is None
             and type(value) is Tensor
             and (value._id in tape.usage or not value._tags)
+            and tape.device is None
+            and type(value._data) is not DeviceArray
             and (type(key) is int or a[key].size < a.size)
         ):
             return operation(x, value, key=key)

@@ -4,7 +4,7 @@ Note [Copy on first write]
 A buffer starts out *shared*: tapes and other Tensors may hold it as it is, at no cost, because
 nobody writes to it. The first write moves the Tensor to a copy, which it holds *exclusively* and
 writes in place from then on. Only what is saved from an exclusive buffer needs care, and `saved`
-takes it. No plain array ever aliases a Tensor, so the move cannot be seen.
+takes it. No plain array aliases a Tensor (but see Note [Lent memory]), so the move cannot be seen.
 
 Note [Views]
 A view is recorded like any other op, and has an id of its own. A write gives its base a new id,
@@ -33,7 +33,7 @@ NO_KEY: Any = object()
 class Storage:
     """The state of the memory of a base: a Tensor that is not a view."""
 
-    __slots__ = ("born", "copied", "exclusive", "journal", "version")
+    __slots__ = ("born", "copied", "exclusive", "journal", "lent", "version")
 
     keeps_identity = False
     """Whether a write leaves the id as it is, which makes it an assignment to a Variable."""
@@ -41,12 +41,13 @@ class Storage:
     def __init__(self, born: int, exclusive: bool = False) -> None:
         self.born = born  # the id of the base's first value
         self.version = 0  # views that were derived at another version are stale
+        self.lent = False  # another library sees this memory: see Note [Lent memory]
         self.renew(exclusive)
 
     def renew(self, exclusive: bool) -> None:
         """Start afresh with another buffer."""
         self.version += 1
-        self.exclusive = exclusive
+        self.exclusive = exclusive or self.lent
         self.journal: weakref.ref[Journal] | None = None  # lives while a saved value needs it
         self.copied = 0  # elements that were copied out to be saved
 
@@ -55,6 +56,12 @@ class Storage:
 
     def check_write(self, x: Tensor, value: Any) -> None:
         """Raise if `value` may not be written to `x`."""
+
+    def end_loan(self, x: Tensor) -> None:
+        """Move `x` out of the memory that another library sees."""
+        _move(x)
+        self.lent = False
+        self.renew(exclusive=True)
 
     def prepare_write(self, x: Tensor, window: Window | None, key: Any) -> None:
         """Make it safe to overwrite these elements of `x` in place."""
@@ -141,7 +148,7 @@ def of(x: Tensor) -> Storage | View:
     """The storage of `x`, made if this is its first view or write."""
     if x._storage is None:
         data = x._data
-        if not (data.flags.behaved and (data.flags.forc or _is_dense(sample(data)))) and data.shape:
+        if not (data.flags.writeable and is_dense(data)) and data.shape:
             _move(x)  # windows count on a base without gaps
         x._storage = Storage(x._id)
     return x._storage
@@ -156,7 +163,12 @@ def _move(x: Tensor) -> None:
         x._data = backend_of(x._data).copy(x._data)
 
 
-def _is_dense(array: Array) -> bool:
+def is_dense(array: Array) -> bool:
+    """Whether its elements are aligned, and fill their memory without gaps."""
+    flags = array.flags
+    if flags.forc or not flags.aligned:
+        return bool(flags.aligned)
+    array = sample(array)
     return bool(array.transpose(axis_order(array)).flags.c_contiguous)
 
 

@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array
+from tape.backends.halves import finfo
 from tape.core import recording
 from tape.core.backward import backward
 from tape.core.batched import everything
 from tape.core.gradient_tape import GradientTape
 from tape.core.op import Kind, Op, Part, Rule
 from tape.core.pending import Pending
+from tape.core.placement import beside
 from tape.core.table import ops
 from tape.core.tensor import Tensor, current, is_inexact, wrap
 from tape.core.vspace import Dense, VSpace, as_dense, negate
@@ -114,6 +116,7 @@ def _reduction(call: Call) -> list[Dense]:
 
 def _linear(call: Call) -> list[Dense]:
     space, values, masks, masked = call.space, [], [], False
+    out = call.outputs[0]
     for position, (x, t) in enumerate(zip(call.inputs, call.given, strict=True)):
         rule = call.op.rule_for(position)
         if rule is None or rule.missing:  # an index
@@ -122,8 +125,8 @@ def _linear(call: Call) -> list[Dense]:
             values.append(x)
             masks.append(x)
         elif t is None:
-            values.append(space.zeros(np.shape(x), call.outputs[0].dtype))
-            masks.append(space.zeros(np.shape(x), _BOOL))
+            values.append(space.zeros(np.shape(x), out.dtype, out))
+            masks.append(space.zeros(np.shape(x), _BOOL, out))
             masked = True
         else:
             values.append(t.values if call.op.view else space.clean(t))
@@ -136,7 +139,8 @@ def _linear(call: Call) -> list[Dense]:
     elif masked:
         shapes = map(np.shape, call.inputs)
         masks = [
-            space.ones(s, _BOOL) if m is None else m for m, s in zip(masks, shapes, strict=True)
+            space.ones(s, _BOOL, out) if m is None else m
+            for m, s in zip(masks, shapes, strict=True)
         ]
         moved = call.rerun(masks)
         tangent.mask = moved if moved.dtype == bool else moved != 0
@@ -195,16 +199,17 @@ def transposed(call: Call) -> tuple[Tensor | None, ...]:
 def _probe(call: Call, out: Tensor) -> Tensor:
     """Any `g` will do for a linear rule. Large irregular values show up one that is not."""
     if not call.op.must_be_linear:
-        return _as_tensor(call.space.zeros(out.shape, out.dtype))
+        return _as_tensor(call.space.zeros(out.shape, out.dtype, out))
     size = 8 if out.dtype.itemsize <= 2 else 1024
-    return wrap((size * np.cos(np.arange(1.0, out.size + 1))).astype(out.dtype).reshape(out.shape))
+    values = size * np.cos(np.arange(1.0, out.size + 1))
+    return beside(out, values.astype(out.dtype).reshape(out.shape))
 
 
 def _check_linear(op: Op, pulled: Sequence[Any], pushed: Sequence[Any]) -> None:
     """Check that <pullback(u), t> = <u, jvp(t)>."""
     with recording.no_recording():
         terms = [a * b for a, b in pulled] + [-a * b for a, b in pushed]
-        precision = max([np.finfo(term.dtype).eps for term in terms], default=0) ** 0.4
+        precision = max([float(finfo(term.dtype).eps) for term in terms], default=0) ** 0.4
         gap = abs(sum(term.real.sum() for term in terms))
         wrong = gap > precision * sum(abs(term).sum() for term in terms)
     if terms and everything(current(wrong)).any():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from tape.backends import Array, DType, Shape, backend_of
+from tape.backends import HOST, Array, DType, Shape, backend_named, backend_of, kind_of
 from tape.core import recording
 from tape.core.callers import asked_by_sparse_operator
 from tape.core.recording import next_id as next_id
@@ -69,7 +69,7 @@ class Tensor:
 
     @property
     def device(self) -> str:
-        return backend_of(self._data).name
+        return (recording.device_of(self._data) or backend_of(self._data)).name
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -136,24 +136,8 @@ class Tensor:
         return np.array(value, dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (leave(self, "pickled", "Pickle it after the tape's block."),)
-
-    def __dlpack__(
-        self,
-        *,
-        stream: Any = None,
-        max_version: Any = None,
-        dl_device: Any = None,
-        copy: Any = None,
-    ) -> Any:
-        value = leave(self, "exported through DLPack", "Wrap the call in tape.custom_gradient.")
-        shared = np.asarray(value).view() if copy is False else np.array(value)
-        shared.flags.writeable = copy is not False  # a write would reach what tapes have saved
-        export = shared.__dlpack__
-        return export(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return np.asarray(self._data).__dlpack_device__()
+        value = leave(self, "pickled", "Pickle it after the tape's block.")
+        return restore, (value,) if self.device == HOST.name else (value, self.device)
 
     def __hash__(self) -> int:
         # A cache keyed on a tracked value would hand back results that belong to another graph.
@@ -197,9 +181,9 @@ def wrap(data: Array) -> Tensor:
     return x
 
 
-def restore(data: Array) -> Tensor:
+def restore(data: Array, device: str = HOST.name) -> Tensor:
     """What a pickle calls. Stored pickles name this function, so it must stay here."""
-    return wrap(data.copy("K"))
+    return wrap(backend_named(device).from_host(data.copy("K")))
 
 
 def current(x: Tensor) -> Array:
@@ -218,7 +202,9 @@ def peek(x: Tensor) -> Array:
 def glance(x: Tensor) -> Array:
     """As `peek`, for a value that is only shown, so that a trace does not depend on it."""
     data = current(x)
-    return data.backend.glance(data) if isinstance(data, Symbol) else peek(x)
+    return (
+        data.backend.glance(data) if hasattr(getattr(data, "backend", None), "glance") else peek(x)
+    )
 
 
 def _is_symbolic_float(x: Tensor) -> bool:
@@ -229,11 +215,17 @@ def _is_symbolic_float(x: Tensor) -> bool:
 def leave(x: Tensor, how: str, fix: str) -> Array:
     """The value of `x` on its way to somewhere that no gradient can follow."""
     value = peek(x)
+    check_exit(x, how, fix)
+    return value
+
+
+def check_exit(x: Tensor, how: str, fix: str) -> None:
+    """Raise if `x` is tracked, and so may not go where no gradient can follow."""
+    current(x)
     if x._tags and not recording.note_exit(x):
         recording.check_unrecorded(x)
         if recording.is_tracked(x):
             refuse_exit(x, how, fix)
-    return value
 
 
 def refuse_exit(x: Tensor, how: str, fix: str) -> NoReturn:
@@ -250,4 +242,4 @@ def exchange_identity(x: Tensor, other: Tensor) -> None:
 
 def is_inexact(dtype: DType) -> bool:
     """Whether values of this dtype can have a gradient."""
-    return dtype.kind in "fc"
+    return dtype.kind in "fc" or kind_of(dtype) == "f"

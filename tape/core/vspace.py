@@ -18,9 +18,11 @@ from typing import Any
 import numpy as np
 
 from tape.backends import HOST, HOST_TYPES, LARGE, Array, DType, Shape
+from tape.backends.halves import FLOAT32
 from tape.core import recording, storage
 from tape.core.batched import sample
 from tape.core.operation import TapeOperation
+from tape.core.placement import device_of
 from tape.core.table import ops
 from tape.core.tensor import Tensor, current, wrap
 from tape.core.window import Window
@@ -105,16 +107,19 @@ class VSpace:
     def __init__(self, recorded: bool) -> None:
         self.recorded = recorded
 
-    def full(self, shape: Shape, dtype: DType, value: Any) -> Array:
+    def full(self, shape: Shape, dtype: DType, value: Any, beside: Array) -> Array:
+        """A new array, on the device of `beside`."""
+        if self.recorded and (device := device_of(beside)):
+            return storage.claim(wrap(device.full(shape, dtype, value)))
         array = HOST.empty(shape, dtype)
         array.fill(value)
         return storage.claim(wrap(array)) if self.recorded else array
 
-    def zeros(self, shape: Shape, dtype: DType) -> Array:
-        return self.full(shape, dtype, 0)
+    def zeros(self, shape: Shape, dtype: DType, beside: Array) -> Array:
+        return self.full(shape, dtype, 0, beside)
 
-    def ones(self, shape: Shape, dtype: DType) -> Array:
-        return self.full(shape, dtype, 1)
+    def ones(self, shape: Shape, dtype: DType, beside: Array) -> Array:
+        return self.full(shape, dtype, 1, beside)
 
     def clean(self, g: Dense) -> Array:
         """The values of `g`, with zeros where elements were discarded, but for their sign."""
@@ -144,7 +149,9 @@ class VSpace:
 
     def bare(self, g: Any, any_size: bool) -> Array | None:
         """`g` as a raw array, if nothing else needs to be known of it."""
-        if self.recorded or g.borrowed or g.negated or not (any_size or g.values.size < LARGE):
+        if self.recorded or not isinstance(g, Dense):
+            return None
+        if g.borrowed or g.negated or not (any_size or g.values.size < LARGE):
             return None
         whole = g.mask is None or np.count_nonzero(g.mask) == g.mask.size
         return g.values if whole else None
@@ -213,25 +220,26 @@ class VSpace:
         if g.owned and (order is None or all(_fits(a, order) for a in (g.values, g.mask))):
             return g
         self.clean(g)
-        copy = g.like(self._copy(g.values, order))
-        copy.mask, copy.owned = None if g.mask is None else self._copy(g.mask, order), True
+        copy = g.like(self._copy(g.values, order, g.values))
+        copy.mask = None if g.mask is None else self._copy(g.mask, order, g.values)
+        copy.owned = True
         return copy
 
-    def _copy(self, array: Array, order: Shape | None) -> Array:
+    def _copy(self, array: Array, order: Shape | None, beside: Array) -> Array:
         if not array.shape or (self.recorded and not isinstance(array, Tensor)):
-            copy = self.full(array.shape, array.dtype, 0)
+            copy = self.zeros(array.shape, array.dtype, beside)
             ops.update(copy, array, key=...)
             array = copy
         return ops.lay_out(array, order=order) if order else ops.copy(array, order="C")
 
-    def nothing(self, shape: Shape, dtype: DType, masked: bool) -> Dense:
+    def nothing(self, shape: Shape, dtype: DType, masked: bool, beside: Array) -> Dense:
         """A buffer for indexed gradients to be added to."""
         if not self.recorded and math.prod(shape) < LARGE:
             return Dense(
                 np.zeros(shape, dtype), np.zeros(shape, bool) if masked else None, False, True
             )
-        mask = self.zeros(shape, _BOOL) if masked else None
-        return Dense(self.zeros(shape, dtype), mask, owned=True)
+        mask = self.zeros(shape, _BOOL, beside) if masked else None
+        return Dense(self.zeros(shape, dtype, beside), mask, owned=True)
 
     def add_indexed(self, total: Dense, g: Indexed) -> None:
         """Add `g` to `total`, which is owned, and laid out to fit any window that `g` has."""
@@ -285,7 +293,7 @@ class VSpace:
         order = window and window.order
         g = self.own(g, order)
         if g.mask is None:
-            g.mask = self._copy(self.ones(g.values.shape, _BOOL), order)
+            g.mask = self._copy(self.ones(g.values.shape, _BOOL, g.values), order, g.values)
         if window is None and not indices:
             g.values[key], g.mask[key] = 0, False
         else:
@@ -313,4 +321,4 @@ def _stretched_axes(full: Shape, shape: Shape) -> Shape:
 
 def _wide(values: Array) -> DType | None:
     """A sum of float16 stops growing at 2048, so it is taken in float32."""
-    return np.dtype(np.float32) if values.dtype.itemsize == 2 else None
+    return FLOAT32 if values.dtype.itemsize == 2 else None

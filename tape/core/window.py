@@ -2,25 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tape.backends import Array, Shape, backend_of
-
-
-class Slot(Enum):
-    """Stands in a key for an index array, since those travel as an op's inputs."""
-
-    ARRAY = "array"
-
-
-def fill(key: Any, indices: Sequence[Array]) -> Any:
-    """The key as NumPy takes it, with each index array back in its slot."""
-    if not indices:
-        return key
-    arrays = iter(indices)
-    return tuple([next(arrays) if item is Slot.ARRAY else item for item in key])
+from tape.backends.protocol import Slot as Slot
+from tape.backends.protocol import fill as fill
 
 
 def axis_order(array: Array) -> Shape:

@@ -113,6 +113,9 @@ def check(x: Tensor, value: Any) -> None:
         for operand in (x, value):
             if isinstance(operand, Tensor) and operand._tags and operand._tags is not ours:
                 recording.check_unrecorded(operand)
+    if home.lent and any(isinstance(y, Tensor) and recording.is_tracked(y) for y in (x, value)):
+        if not home.keeps_identity:
+            home.end_loan(x)
 
 
 def _enter_batch(x: Tensor, home: Storage, level: Level) -> None:
@@ -176,7 +179,12 @@ def replace(x: Tensor, result: Tensor, exclusive: bool = False) -> None:
     """Overwrite all of the base `x` by taking over a temporary with the same layout."""
     home = storage.of(x)
     assert isinstance(home, Storage)
-    x._data = result._data
+    if home.lent:
+        ops.update.run(
+            backend_of(x._data), (), [x._data, result._data], {"window": None, "key": ...}
+        )
+    else:
+        x._data = result._data
     home.renew(exclusive)
     if not home.keeps_identity:
         exchange_identity(x, result)

@@ -3,6 +3,7 @@
 A gradient is that of the sum of all ranks' targets, so every rank must ask for it.
 """
 
+from tape._parallel import ParallelDevice
 from tape.backends.mpi import join_early as _join_early
 from tape.distributed._collectives import (
     all_gather,
@@ -15,6 +16,7 @@ from tape.distributed._collectives import (
 )
 
 __all__ = [
+    "ParallelDevice",
     "all_gather",
     "all_reduce",
     "average_gradients",

@@ -39,7 +39,7 @@ def block_diag(*arrs: Any) -> Array:
     batch = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
     corners = np.cumsum([(0, 0)] + [block.shape[-2:] for block in blocks], 0).tolist()
     dtype = np.result_type(*(block.dtype for block in blocks))
-    result = as_tensor(np.zeros((*batch, *corners[-1]), dtype))
+    result = as_tensor(np.zeros((*batch, *corners[-1]), dtype), blocks)
     for block, (top, left), (bottom, right) in zip(blocks, corners, corners[1:], strict=False):
         result[..., top:bottom, left:right] = block
     return result

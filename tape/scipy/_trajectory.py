@@ -12,7 +12,8 @@ from tape._roots import attach_derivatives
 from tape.core import recording, storage
 from tape.core.backward import backward
 from tape.core.gradient_tape import GradientTape
-from tape.core.tensor import Tensor, wrap
+from tape.core.placement import beside
+from tape.core.tensor import Tensor, peek
 from tape.errors import NoGradientError, TapeError
 from tape.ops.arrays import alias, as_tensor, cast
 
@@ -43,10 +44,9 @@ class Trajectory:
     def __init__(self, slope: Slope, y0: Tensor, settings: Settings) -> None:
         self.slope, self.stiff = slope, settings.stiff and y0.dtype.kind != "c"
         self.integrate = require("scipy.integrate", "scipy")
-        self.recorders = recording.frame().recorders
+        self.recorders, self.states = recording.frame().recorders, [y0]
         with recording.no_recording():
             self.times, self.interpolants = self._choose_steps(y0.numpy(), settings)
-        self.states = [y0]
         for k, stop in enumerate(self.times[1:]):
             self.states.append(self._step(k, stop))
 
@@ -131,13 +131,13 @@ class Trajectory:
         """The slope, and a weighted sum of its derivatives in every tracked value that it reads."""
         tape = _Follower(self.recorders)
         with recording.opened(tape):
-            slope = self._slope(t, wrap(y.copy()))
-        found = backward(tape, [(slope, wrap(weights))], list(tape.scales), consume=True)
+            slope = self._slope(t, beside(self.states[0], y.copy()))
+        found = backward(tape, [(slope, beside(slope, weights))], list(tape.scales), consume=True)
         pairs = zip(found, tape.scales.values(), strict=True)
         return slope.numpy(), sum(np.sum(g.numpy() * w).real for g, w in pairs if g is not None)
 
     def _slope(self, t: float, y: Tensor) -> Any:
-        k = cast(alias(as_tensor(self.slope(t, alias(y)))), y.dtype)
+        k = cast(alias(as_tensor(self.slope(t, alias(y)), y)), y.dtype)
         return k if k.shape == y.shape else np.broadcast_to(k.reshape(-1), y.shape)
 
     def _step(self, k: int, stop: float) -> Any:
@@ -158,15 +158,15 @@ class Trajectory:
             return (stages - y - (h * _COLLOCATION) @ slopes).ravel()
 
         # SciPy has solved for the stages already.
-        stages = wrap(
-            self.interpolants[min(k, len(self.interpolants) - 1)](times)[: len(y)].T.flatten()
+        stages = beside(
+            y, self.interpolants[min(k, len(self.interpolants) - 1)](times)[: len(y)].T.flatten()
         )
         return attach_derivatives(residual, stages)[-len(y) :]
 
     def attach(self, times: Any, values: Any) -> Tensor:
         """`values`, a solver's states at `times` in rows, with their derivatives."""
         if not len(times):
-            return wrap(values)
+            return beside(self.states[0], values)
         direction = np.sign(self.times[-1] - self.times[0])
         before = np.searchsorted(direction * self.times, direction * times, "right") - 1
         ours = np.stack([
@@ -193,7 +193,7 @@ class _Follower(GradientTape):
 
     def sight(self, variable: Tensor) -> None:
         self.watch(variable)
-        self.scales[variable._id] = (1 + abs(variable._data)) * _irregular(variable)
+        self.scales[variable._id] = (1 + abs(peek(variable))) * _irregular(variable)
 
     def tracks(self, x: Tensor) -> bool:
         if x._id not in self.usage and any(r.tracks(x) for r in self.recorders):

@@ -117,7 +117,7 @@ def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -
     if a.shape[0] != a.shape[1] or columns.shape[:1] != a.shape[:1]:
         raise ValueError(f"spsolve needs a square system, not shapes {a.shape} and {columns.shape}")
     arrays, by_rows = compressed(a)
-    x = sparse_solve(*arrays, as_tensor(columns), by_rows=by_rows)
+    x = sparse_solve(*arrays, as_tensor(columns, arrays), by_rows=by_rows)
     if x.shape[1:] in ((), (1,)):
         return x.ravel()
     return SparseTensor.of(x).tocsc() if is_sparse(b) else x

@@ -1,0 +1,140 @@
+"""One card, as a plug-in whose arrays are CuPy's.
+
+Note [Deferred errors]
+CuPy wraps an index that is out of bounds, where NumPy raises. To raise at once would be to wait for
+the card at each gather. So a kernel sets a flag on the card instead, and the error is raised when a
+value next leaves it. Nothing that was computed from a bad index can be seen before that.
+"""
+
+from __future__ import annotations
+
+import copy
+import threading
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tape.backends.cuda import elementwise, indexing, linalg, reductions, sources
+from tape.backends.device import layout
+from tape.backends.protocol import Array, DType, Kernel, Shape
+from tape.errors import TapeError
+
+KERNELS = {**elementwise.KERNELS, **indexing.KERNELS, **linalg.KERNELS, **reductions.KERNELS}
+"""Each takes the Gpu, and then what the op takes."""
+_NO_EMPTY_OPERANDS = frozenset({*linalg.KERNELS, *reductions.KERNELS})
+
+
+class OutOfMemoryError(TapeError, MemoryError):
+    """The card is full."""
+
+
+class Gpu:
+    takes_host_indices = True
+
+    def __init__(self, index: int, load: Callable[[str], Any]) -> None:
+        self.index, self.load, self.cp = index, load, load("cupy")
+        self.name, self.dlpack_device = f"cuda:{index}", (2, index)
+        self.own = sources.build(self.cp)
+        self._flags: dict[tuple[type, str], tuple[Array, Exception]] = {}
+        self._armed: set[tuple[type, str]] = set()
+        self._checking = threading.RLock()
+
+    def kernel(self, name: str, reference: Kernel) -> Kernel | None:
+        if name in KERNELS:
+            return partial(self._run, KERNELS[name], name in _NO_EMPTY_OPERANDS)
+        if theirs := elementwise.counterpart(self, name, reference):
+            return partial(self._run, theirs, False)
+        return None
+
+    def _run(self, kernel: Kernel, needs_elements: bool, /, *operands: Any, **attrs: Any) -> Any:
+        if needs_elements and not all(getattr(x, "size", 1) for x in operands):
+            return NotImplemented  # CUDA's libraries refuse many such calls
+        try:
+            with self.cp.cuda.Device(self.index):
+                result = kernel(self, *operands, **attrs)
+                if kernel is indexing.view or result is NotImplemented:
+                    return result
+                return tuple(map(_whole, result)) if isinstance(result, tuple) else _whole(result)
+        except self.cp.cuda.memory.OutOfMemoryError as error:
+            raise OutOfMemoryError(
+                f"{self.name!r} is out of memory ({error}). Use a smaller batch or dtype, or save "
+                "less for backward with tape.recompute or tape.iterate."
+            ) from error
+
+    def from_host(self, array: Array) -> Array:
+        if array.dtype.char in "gG" or not array.dtype.isnative:
+            raise TapeError(
+                f"{self.name!r} cannot hold {array.dtype}. Convert it with astype, to float64 say."
+            )
+        return self._run(lambda gpu: gpu.cp.array(array), False)
+
+    def to_host(self, array: Array) -> Array:
+        if not self.owns(array):
+            return array  # an index that never left the host
+        self.settle()
+        return self._run(lambda gpu: array.get(), False)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, self.cp.ndarray) and value.device.id == self.index
+
+    def array(self, x: Any, dtype: DType) -> Array:
+        """An operand or a number as an array of this dtype."""
+        if isinstance(x, self.cp.ndarray):
+            return x.astype(dtype, copy=False)
+        return self.full((), np.array(x, dtype))
+
+    def full(self, shape: Shape, value: Array) -> Array:
+        if value != 0 or not any(value.tobytes()):
+            return self.cp.full(shape, value.item(), value.dtype)
+        return self.cp.broadcast_to(self.cp.array(value), shape).copy(
+            "C"
+        )  # `full` drops a sign of 0
+
+    # See Note [Deferred errors].
+
+    def defer(self, complaint: Exception, kernel: Kernel, *operands: Any) -> None:
+        """Run a kernel that may set a flag, for which `complaint` is raised or warned of later."""
+        key = type(complaint), str(complaint)
+        with self._checking:
+            if key not in self._flags:
+                self._flags[key] = self.cp.zeros(1, np.int32), complaint
+            kernel(*operands, self._flags[key][0])
+            self._armed.add(key)
+
+    def settle(self) -> None:
+        with self._checking, self.cp.cuda.Device(self.index):
+            while self._armed:
+                flag, complaint = self._flags[self._armed.pop()]
+                if flag.get()[0]:
+                    flag.fill(0)
+                    if isinstance(complaint, Warning):
+                        warnings.warn(complaint, stacklevel=2)
+                        continue
+                    error = copy.copy(complaint)
+                    error.add_note(
+                        f"An earlier op on {self.name!r} caused this, and what was computed or "
+                        "written since may be wrong. Run on 'cpu' to find the line."
+                    )
+                    raise error
+
+    # DLPack. CuPy orders its current stream with the other library's.
+
+    def from_dlpack(self, producer: Any) -> tuple[Array, Shape | None, bool]:
+        """An array in C order, which of the producer's axes it has, and whether it is shared."""
+        with self.cp.cuda.Device(self.index):
+            array = self.cp.from_dlpack(producer)
+        order = None if array.flags.c_contiguous else layout.order_of(array)
+        array = array if order is None else array.transpose(order)
+        return self._run(lambda gpu: array, False), order, bool(array.flags.c_contiguous)
+
+    def to_dlpack(self, array: Array, **options: Any) -> Any:
+        with self.cp.cuda.Device(self.index):
+            return array.__dlpack__(**options)
+
+
+def _whole(array: Array) -> Array:
+    """Views are found by address, so a buffer must really lie in C order."""
+    return array if array.flags.c_contiguous else array.copy("C")

@@ -1,0 +1,74 @@
+"""Which device a value is on, and which operands move to another.
+
+Note [Early constants]
+`tape.numpy` makes new arrays on the device of what is being recorded. A tape learns of that device
+only when it first sees a value there, and `h = np.zeros(n)` often comes before the first read of a
+Variable. So where a recording had to guess, its host constants move when they meet a device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tape.backends import Array, DeviceArray
+from tape.core import recording, storage
+from tape.core.tensor import Tensor, current, wrap
+from tape.errors import TapeError
+
+if TYPE_CHECKING:
+    from tape.backends.device.adapter import Device
+
+
+def device_of(x: Any) -> Device | None:
+    """The device of a Tensor or of its data; None for the host."""
+    return recording.device_of(x._data if isinstance(x, Tensor) else x)
+
+
+def beside(x: Any, array: Array) -> Tensor:
+    """A Tensor on the device of `x`, over a host array that nobody may write from now on."""
+    device = device_of(x)
+    return wrap(array if device is None else device.from_host(array))
+
+
+def with_plain_moved(inputs: tuple[Any, ...], arrays: list[Array]) -> tuple[Any, ...]:
+    """`inputs`, whose plain arrays become Tensors if any other is on a device. `arrays` follows."""
+    plain = [i for i, x in enumerate(inputs) if type(x) is np.ndarray]
+    device = next(filter(None, map(recording.device_of, arrays)), None) if plain else None
+    if device is None:
+        return inputs
+    moved = list(inputs)
+    for i in plain:
+        arrays[i] = device.operand(arrays[i])
+        moved[i] = wrap(arrays[i])
+    return tuple(moved)
+
+
+def reconcile(inputs: Sequence[Any]) -> None:
+    """Bring Tensors on two devices to one, if Note [Early constants] allows it, or else raise."""
+    tensors = [x for x in inputs if isinstance(x, Tensor)]
+    device = next(filter(None, map(device_of, tensors)))
+    for x in tensors:
+        if device_of(x) is not device:
+            if not _is_early_constant(x):
+                raise TapeError(
+                    f"An op was given Tensors on {x.device!r} and on {device.name!r}. "
+                    "Move them to one device with x.to(device)."
+                )
+            base = storage.base_of(x)
+            base._data, base._spec = device.from_host(base._data), None
+            storage.of(base).renew(exclusive=True)  # type: ignore[union-attr]
+            current(x)
+
+
+def _is_early_constant(x: Tensor) -> bool:
+    base = storage.base_of(x)
+    data = base._data
+    if base._tags or type(data) is DeviceArray or hasattr(data, "backend"):
+        return False
+    home = storage.of(base)
+    guessers = [r for r in recording.frame().recorders if r.guessed_device]
+    free = type(home) is storage.Storage and not home.lent
+    return free and any(recorder.opened_at < home.born for recorder in guessers)  # type: ignore[union-attr]

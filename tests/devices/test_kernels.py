@@ -1,0 +1,90 @@
+"""What the installed CuPy can check with no card: our names, and whether our kernels build."""
+
+import ast
+import functools
+import inspect
+import re
+from pathlib import Path
+
+import cupy
+import ml_dtypes
+import numpy as np
+import pytest
+from cupy._core import _carray, _kernel, core
+from cupy.cuda import nvrtc
+
+from tape.backends import cuda
+from tape.backends.cuda import sources
+from tests.devices import stand_in
+
+DTYPES = [*map(np.dtype, "?bBhHiIlLefdFD"), np.dtype(ml_dtypes.bfloat16)]
+CODE = "".join(path.read_text() for path in Path(cuda.__file__).parent.glob("*.py"))
+
+
+def test_every_name_is_cupys():
+    names = set(re.findall(r"\b(?:cp|_cupy\(\))\.([\w.]+\w)", CODE))
+    assert len(names) > 20
+    for name in names:
+        functools.reduce(getattr, name.split("."), cupy)
+
+
+def test_the_stand_in_has_nothing_that_cupy_lacks():
+    for ours, theirs in [
+        (stand_in.cp, cupy),
+        (stand_in.cp.fft, cupy.fft),
+        (stand_in.cp.linalg, cupy.linalg),
+        (stand_in.cp.cuda.runtime, cupy.cuda.runtime),
+        (stand_in.ndarray, cupy.ndarray),
+    ]:
+        assert [n for n in vars(ours) if n[:2] != "__" and not hasattr(theirs, n)] == []
+
+
+def test_signatures_that_cannot_be_bound_on_each_call():
+    path = Path(cupy.__file__).parent.parent / "cupyx/scipy/linalg/_solve_triangular.py"
+    (function,) = [n for n in ast.parse(path.read_text()).body if isinstance(n, ast.FunctionDef)]
+    ours = list(inspect.signature(stand_in.solve_triangular).parameters)
+    assert [a.arg for a in function.args.args][: len(ours)] == ours
+    assert "check_finite=False" in ast.unparse(function.args)  # or it would wait for the card
+    assert "(shape, dtype=float, memptr=None, strides=None," in cupy.ndarray.__doc__
+
+
+def source_of(kernel, dtype):
+    """What CuPy would generate for vectors. These are private names, so the test extra pins it."""
+    given = [dtype if p.dtype is None else np.dtype(p.dtype) for p in kernel.in_params]
+    inputs, outputs, types = kernel._decide_params_type(tuple(given), ())
+    arrays = [
+        _kernel._ArgInfo(1, cupy.ndarray, np.dtype(t), 1, True, True) for t in inputs + outputs
+    ]
+    indexer = _kernel._ArgInfo(2, _carray.Indexer, None, 1, True, True)
+    return _kernel._get_elementwise_kernel_code(
+        (*arrays, indexer), types, kernel.params, kernel.operation, f"{kernel.name}_{dtype}", ""
+    )
+
+
+def compiled(source):
+    headers = "".join(f"#include <{header}>\n" for header in core._cupy_header_list)
+    program = nvrtc.createProgram(headers + source, "kernels.cu", (), ())
+    options = core.assemble_cupy_compiler_options(("-arch=sm_90", "-ftz=true", "-default-device"))
+    try:
+        nvrtc.compileProgram(program, options)
+    except nvrtc.NVRTCError:
+        raise AssertionError(nvrtc.getProgramLog(program)) from None
+    return nvrtc.getCUBIN(program)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_kernel_compiles(dtype):
+    kernels = list(vars(sources.build(cupy)).values())
+    texts = [source_of(kernel, dtype) for kernel in kernels]
+    includes = {line for text in texts for line in re.findall(r"^\s*#include.*\n", text, re.M)}
+    bodies = [
+        f"namespace n{k} {{ {re.sub(r'#include.*', '', text)} }}" for k, text in enumerate(texts)
+    ]
+    binary = compiled("".join([*includes, *bodies]))
+    assert all(f"{kernel.name}_{dtype}".encode() in binary for kernel in kernels)
+
+
+def test_a_faulty_kernel_does_not_compile():
+    kernel = cupy.ElementwiseKernel("T x", "T z", "z = 1 - x", "faulty")
+    with pytest.raises(AssertionError, match="no operator"):
+        compiled(source_of(kernel, np.dtype(complex)))

@@ -1,0 +1,68 @@
+"""What we believe of CuPy. CI tests the stand-in, and `make gpu-check` CuPy itself."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+REFUSED = {
+    "a host operand": (TypeError, lambda cp, x: cp.add(x, np.ones(3))),
+    "a 0-d host operand": (TypeError, lambda cp, x: cp.add(x, np.array(1.0))),
+    "a list operand": (TypeError, lambda cp, x: cp.add(x, [1, 2, 3])),
+    "a host part": (TypeError, lambda cp, x: cp.concatenate([x, np.ones(3)], 0)),
+    "np.asarray": (TypeError, lambda cp, x: np.asarray(x)),
+    "hash": (TypeError, lambda cp, x: hash(x)),
+    "a size": (TypeError, lambda cp, x: range(x.astype(int)[0])),
+    "where=": (TypeError, lambda cp, x: cp.add(x, x, where=True)),
+    "initial=": (TypeError, lambda cp, x: x.max(initial=0)),
+    "stable=": (TypeError, lambda cp, x: cp.argsort(x, stable=True)),
+    "the writeable flag": (AttributeError, lambda cp, x: x.flags.writeable),
+    "logic on complex": (TypeError, lambda cp, x: cp.logical_not(x.astype(complex))),
+    "an int out of bounds": (IndexError, lambda cp, x: x[3]),
+    "a solve that broadcasts": (
+        ValueError,
+        lambda cp, x: cp.linalg.solve(cp.eye(3), cp.zeros((2, 3, 1))),
+    ),
+    "stacks of bfloat16": (
+        TypeError,
+        lambda cp, x: cp.matmul(*[cp.zeros((2, 2, 2), ml_dtypes.bfloat16)] * 2),
+    ),
+    **{
+        f"add.at in {np.dtype(dtype)}": (
+            TypeError,
+            lambda cp, x, t=dtype: cp.add.at(cp.zeros(3, t), cp.array([0]), cp.zeros(1, t)),
+        )
+        for dtype in (bool, np.int8, np.complex64, ml_dtypes.bfloat16)
+    },
+}
+
+
+@pytest.mark.parametrize(("error", "call"), REFUSED.values(), ids=REFUSED)
+def test_it_refuses(cp, error, call):
+    with pytest.raises(error):
+        call(cp, cp.array([1.0, 2.0, 3.0]))
+
+
+def test_it_is_silent_where_numpy_raises(cp, load):
+    x = cp.array([1.0, 2.0, 3.0])
+    assert x[cp.array([4, -5])].get().tolist() == [2, 2]
+    assert cp.power(cp.array([2]), cp.array([-1])).shape == (1,)
+    singular = cp.zeros((2, 2))
+    assert cp.linalg.inv(singular).shape == (2, 2)
+    for routine in cp.linalg.inv, cp.linalg.cholesky, lambda a: cp.linalg.solve(a, a):
+        for a in singular, cp.zeros((3, 2, 2)):
+            with pytest.raises(np.linalg.LinAlgError), load("cupyx").errstate(linalg="raise"):
+                routine(a)
+
+
+def test_results_are_arrays_and_plain_tuples(cp):
+    x = cp.eye(2)
+    assert type(x.sum()) is type(x[0, 0]) is cp.ndarray
+    assert type(cp.linalg.slogdet(x)) is tuple
+    assert not np.signbit(cp.full((), -0.0, float).get())
+
+
+def test_a_view_can_be_made_by_address(cp):
+    x = cp.array(np.arange(6.0))
+    view = cp.ndarray((2, 2), x.dtype, x.data + 40, (-8, -16))
+    view[0, 1] = 9
+    assert view.get().tolist() == [[5, 9], [4, 2]] and x.get()[3] == 9
