@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array, Shape, halves
-from tape.core import shortcuts
+from tape.core import shortcuts, storage
 from tape.core.batched import Batched
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.core.storage import View
+from tape.core.storage import Storage, View
+from tape.core.symbols import Scalar
 from tape.core.tensor import Tensor
 from tape.core.window import Slot, Window, fill
 from tape.core.writes import write_primitive
@@ -67,6 +68,8 @@ def written_last(*indices: Array, shape: Shape, key: Any) -> Array:
     return turns[key] == order
 
 
+ALIASES_ROW = "it writes to a row that it chose by a value, or to the array of such a row"
+
 _PLAIN = frozenset({int, type(None), type(...)})
 
 
@@ -101,12 +104,38 @@ def split_key(key: Any) -> tuple[Any, list[Array]]:
 
 def _is_integer(item: Any) -> bool:
     if hasattr(item, "dtype"):
-        varies = isinstance(item, Tensor) and type(item._data) is Batched
+        varies = isinstance(item, Tensor) and (type(item._data) is Batched or _is_followed(item))
         return is_scalar(item) and item.dtype.kind in "iu" and not varies
     return hasattr(item, "__index__") and not isinstance(item, bool)
 
 
+def _is_followed(item: Any) -> bool:
+    """Whether it is one integer, which a trace takes as an index array."""
+    data = item._data if isinstance(item, Tensor) else None
+    return isinstance(data, Scalar) and data.dtype.kind in "iu" and data.backend.follows_indices
+
+
+class _Row(Storage):
+    """`x[i]` for a traced `i` is a copy where NumPy gives a view. This notices if that matters."""
+
+    __slots__ = ("seen", "source")
+
+    def __init__(self, row: Tensor, x: Tensor) -> None:
+        super().__init__(row._id)
+        self.source = storage.of(storage.base_of(x))
+        self.seen = self.source.version
+
+    def sync(self, x: Tensor) -> None:
+        if self.source.version != self.seen:
+            self.check_write(x, None)
+
+    def check_write(self, x: Tensor, value: Any) -> None:
+        x._data.backend.give_up(ALIASES_ROW)
+
+
 def _index_array(item: Any) -> Array:
+    if _is_followed(item):
+        return item[...]
     array = asarray(item) if holds_tensor(item) else from_native(item)
     array = np.asarray(item) if array is None else array
     if array.dtype.kind in "biu":
@@ -125,9 +154,13 @@ _getitem, _update = shortcuts.index(getitem), shortcuts.assign(update)
 def read(x: Array, key: Any) -> Array:
     """`x[key]`, also for a plain `x` and a key that holds Tensors."""
     if type(key) is not int and not _is_basic(key):
+        items = key if isinstance(key, tuple) else (key,)
         key, indices = split_key(key)
         if indices:
-            return gather(x, *indices, key=key)
+            result = gather(x, *indices, key=key)
+            if isinstance(x, Tensor) and sum(map(_is_followed, items)) == len(indices):
+                result._storage = None if is_scalar(result) else _Row(result, x)
+            return result
     return _getitem(x, key) if isinstance(x, Tensor) else x[key]
 
 

@@ -14,6 +14,7 @@ from tape._adopt import adopt
 from tape._custom import custom_gradient
 from tape._dlpack import from_dlpack
 from tape._forward import ForwardAccumulator, hvp, jvp
+from tape._function import function
 from tape._jacobians import hessian, jacobian
 from tape._recompute import iterate, recompute
 from tape._roots import find_root
@@ -51,6 +52,7 @@ __all__ = [
     "detect_anomalies",
     "find_root",
     "from_dlpack",
+    "function",
     "grad",
     "hessian",
     "hvp",

@@ -71,6 +71,7 @@ def iterate(step: Function, state: Any, n: int, checkpoints: int | None = None) 
             f"iterate needs n >= 0 and checkpoints >= 1, but got {n} and {checkpoints}."
         )
     op = Op(f"iterate({getattr(step, '__name__', 'step')})", Kind.GENERAL, step, ())
+    step = getattr(step, "_with_counter", step)  # a tape.function would trace again for each i
     advance = _Advance(step)
     histories = {tape: _History(advance, slots) for tape in _open_tapes()}
     state = _synced(nest.map_leaves(_argument, state))
@@ -173,7 +174,7 @@ class _Kept:
 
     def load(self) -> Any:
         if trace := recording.frame().trace:
-            trace.fence()
+            trace.forget()
         return nest.map_leaves(lambda x: x.revive() if type(x) is Traced else x, self.values)
 
 

@@ -10,7 +10,7 @@ from tape.errors import TapeError
 DEEPEST = 100
 
 
-def _children(nest: Any) -> dict[Any, Any] | None:
+def children(nest: Any) -> dict[Any, Any] | None:
     """The parts of a container by key, or None for a leaf."""
     if isinstance(nest, tuple | list):
         return dict(enumerate(nest))
@@ -21,13 +21,13 @@ def _children(nest: Any) -> dict[Any, Any] | None:
     return {} if nest is None else None
 
 
-def _with_children(nest: Any, children: dict[Any, Any]) -> Any:
+def with_children(nest: Any, parts: dict[Any, Any]) -> Any:
     if nest is None:
         return None
     if isinstance(nest, tuple | list):
-        return getattr(nest, "_make", type(nest))(children.values())
+        return getattr(nest, "_make", type(nest))(parts.values())
     new = copy.copy(nest)  # a constructor may check or derive fields, which a gradient must escape
-    for key, child in children.items():
+    for key, child in parts.items():
         if isinstance(nest, dict):
             new[key] = child
         else:
@@ -45,30 +45,30 @@ def _descend(path: tuple[int, ...], nest: Any) -> tuple[int, ...]:
 
 def map_leaves(function: Callable[[Any], Any], nest: Any, _path: tuple[int, ...] = ()) -> Any:
     """A nest of the same structure, with `function` applied to each leaf."""
-    children = _children(nest)
-    if children is None:
+    parts = children(nest)
+    if parts is None:
         return function(nest)
     path = _descend(_path, nest)
-    return _with_children(nest, {k: map_leaves(function, v, path) for k, v in children.items()})
+    return with_children(nest, {k: map_leaves(function, v, path) for k, v in parts.items()})
 
 
 def leaves(nest: Any, _path: tuple[int, ...] = ()) -> list[Any]:
-    children = _children(nest)
-    if children is None:
+    parts = children(nest)
+    if parts is None:
         return [nest]
     path = _descend(_path, nest)
-    return [leaf for child in children.values() for leaf in leaves(child, path)]
+    return [leaf for child in parts.values() for leaf in leaves(child, path)]
 
 
 def named_leaves(nest: Any, _path: tuple[int, ...] = ()) -> list[tuple[str, Any]]:
     """Each leaf, with the keys that lead to it joined by dots."""
-    children = _children(nest)
-    if children is None:
+    parts = children(nest)
+    if parts is None:
         return [("", nest)]
     path = _descend(_path, nest)
     return [
         (f"{key}.{name}" if name else str(key), leaf)
-        for key, child in children.items()
+        for key, child in parts.items()
         for name, leaf in named_leaves(child, path)
     ]
 
@@ -81,7 +81,7 @@ def rebuild(like: Any, values: Iterable[Any]) -> Any:
 
 def matching(like: Any, nest: Any, what: str) -> Iterator[Any]:
     """The part of `nest` that stands at each leaf of `like`. None stands for all below it."""
-    if _children(like) is None:
+    if children(like) is None:
         yield nest
     elif nest is None:
         yield from [None] * len(leaves(like))
@@ -92,16 +92,16 @@ def matching(like: Any, nest: Any, what: str) -> Iterator[Any]:
 
 def paired_children(like: Any, nest: Any, what: str) -> list[tuple[Any, Any]]:
     """The parts of two containers, side by side."""
-    wanted, given = _children(like), _children(nest)
+    wanted, given = children(like), children(nest)
     if wanted is None or given is None or given.keys() != wanted.keys():
         raise TapeError(f"{what} must be {_outline(like)}, and is {_outline(nest)}.")
     return [(child, given[key]) for key, child in wanted.items()]
 
 
 def _outline(nest: Any) -> str:
-    children = _children(nest)
-    if children is None or nest is None:
+    parts = children(nest)
+    if parts is None or nest is None:
         return "None" if nest is None else f"a single {type(nest).__name__}"
     if isinstance(nest, tuple | list):
-        return f"a sequence of {len(children)}"
-    return f"a {type(nest).__name__} with the keys {list(children)}"
+        return f"a sequence of {len(parts)}"
+    return f"a {type(nest).__name__} with the keys {list(parts)}"

@@ -79,6 +79,8 @@ class Tracer(Protocol):
 
     since: int
     """The id at which it began."""
+    follows_indices: bool
+    """Whether `x[i]` is one op for every traced integer `i`. Otherwise `i` is read, and guarded."""
     dropped: set[int]
     """The buffers that no symbol refers to any more."""
 
@@ -97,7 +99,7 @@ class Tracer(Protocol):
     def glance(self, array: Symbol) -> Array:
         """The same value, for a message or a check that does not steer the program."""
 
-    def fence(self) -> None:
+    def forget(self) -> None:
         """What follows repeats earlier work in order to save memory, and must not share it."""
 
     def give_up(self, reason: str) -> NoReturn:

@@ -1,0 +1,16 @@
+"""`tape.function`. docs/compiler.md is its map; the modules read best in this order.
+
+function     choosing between a trace that fits, a new one, and none
+arguments    a call's signature
+capture      one run on symbols: `tracer`, with `layouts`, `numbers` and `randomness`
+graph        what that leaves
+replay       running it through NumPy
+variant      a trace with its program, and the writes that follow a run
+adjoint      a compiled call as one op on a tape
+
+nodes        the form that the passes work on, with `charts` and `expressions`
+pipeline     the passes: `lowering`, `dead_code`, `inlining`, `grouping`, `chunking`, `kernels`,
+             `bands` and `arena`
+native       C for the result, and the table and runtime that call it
+explain      all of that, in words
+"""

@@ -1,0 +1,185 @@
+"""A compiled call as one op on a tape.
+
+Only its inputs are saved. Its rule is another compiled function, which runs the call again under a
+tape of its own and goes back through that. So custom rules and pauses inside it hold, and since the
+rule is itself a compiled call, so do higher orders.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tape.backends import Array
+from tape.compiler.arguments import Arguments
+from tape.compiler.capture import Capture, Outcome, capture
+from tape.compiler.graph import Graph
+from tape.compiler.tracer import Untraceable
+from tape.core import nest, recording, storage
+from tape.core.backward import backward_within
+from tape.core.gradient_tape import GradientTape
+from tape.core.op import Kind, Op
+from tape.core.operation import offer
+from tape.core.symbols import Form, Weak
+from tape.core.tensor import Tensor, current, wrap
+from tape.core.vspace import Dense, VSpace
+from tape.errors import TapeError
+from tape.ops.arrays import alias, as_tensor, writable
+
+if TYPE_CHECKING:
+    from tape.compiler.function import Function
+    from tape.compiler.variant import Variant
+
+_HOLE = object()
+
+
+def open_tapes(frame: recording.Frame) -> Sequence[recording.Recorder]:
+    """The recorders, if they are all tapes and nothing else needs to see each op."""
+    if frame.batching or frame.watchful or frame.trace is not None:
+        return ()
+    return frame.recorders if all(isinstance(r, GradientTape) for r in frame.recorders) else ()
+
+
+def _sources() -> set[int]:
+    return set().union(*[tape.leaves for tape in recording.frame().recorders])
+
+
+class Adjoint:
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        arguments: Arguments,
+        captured: Capture,
+        compile: type[Function],
+    ) -> None:
+        self.f, self.name = f, getattr(f, "__name__", "function")
+        self.like = arguments.with_leaves([_HOLE] * len(arguments.leaves))
+        self.variables, self.since = captured.variables, captured.since
+        self.fingerprint = _fingerprint(captured.graph)
+        self.weak = [place[2].form is Form.WEAK for place in captured.graph.outputs]
+        self.cleared = _sources()
+        self.pullback = compile(self._pull)
+        self.ran_python = False
+
+    def is_current(self) -> bool:
+        """False if a value that the function may have kept as a constant is now a source."""
+        return all(source > self.since for source in _sources() - self.cleared)
+
+    def record(self, variant: Variant, arguments: Arguments, outputs: list[Any]) -> Any:
+        inputs = [*arguments.leaves, *self.variables]
+        for variable in self.variables:
+            current(variable)
+        was_tensor = [isinstance(x, Tensor) for x in arguments.leaves]
+        versions = self._versions()
+
+        def rule(g: Any, inputs: Sequence[Any], needs: Sequence[bool], used: Any) -> list[Any]:
+            leaves = [
+                as_tensor(x) if was else x for x, was in zip(inputs, was_tensor, strict=False)
+            ]
+            seeds = zip(g if isinstance(g, tuple) else (g,), used, strict=True)
+            then = inputs[len(leaves) :] if versions != self._versions() else ()
+            return self._gradients(
+                leaves, [dy is not None and (dy, m) for dy, m in seeds], needs, then
+            )
+
+        op = Op(f"function({self.name})", Kind.GENERAL, self.f, (), "inputs")
+        op.joint = op.read_rule(rule)
+        results = [y if weak else wrap(y) for y, weak in zip(outputs, self.weak, strict=True)]
+        if tensors := [y for y in results if isinstance(y, Tensor)]:
+            offer(op, inputs, {}, tensors)
+        for k, value in zip(variant.written, results[variant.count :], strict=True):
+            writable(arguments.leaves[k], value)[...] = value
+        for k in set(range(variant.count)).difference(variant.tensors):
+            results[k] = outputs[k] if self.weak[k] else outputs[k].copy()
+        return variant.build(results + arguments.leaves)
+
+    def _versions(self) -> list[int]:
+        return [storage.of(variable).version for variable in self.variables]
+
+    def _gradients(
+        self, leaves: list[Any], seeds: list[Any], needs: Sequence[bool], then: Sequence[Array]
+    ) -> list[Dense | None]:
+        """`then` holds the values that the Variables had, if they have been assigned since."""
+        seeds = nest.map_leaves(lambda x: x if x is False else as_tensor(x), seeds)
+        values = {v._id: _data(x) for v, x in zip(self.variables, then, strict=False)}
+        if not then:
+            found = self.pullback(leaves, seeds, needs)
+        else:
+            arguments = Arguments((leaves, seeds, needs), {})
+            arguments.variables = values
+            try:
+                if recording.is_active():
+                    raise Untraceable("")
+                found = self.pullback._compiled(arguments)
+            except Untraceable:
+                self._refuse("a Variable that has been assigned")
+        if self.ran_python:
+            self._verify(leaves, values)
+        if not recording.is_active():
+            found = nest.map_leaves(_data, found)
+        return [part and Dense(*part) for part in found]
+
+    def _pull(self, leaves: list[Any], seeds: list[Any], needs: Sequence[bool]) -> list[Any]:
+        self.ran_python = True
+        tape = GradientTape()
+        with recording.opened(tape):
+            copies = list(map(_private, leaves))
+            sources = [x for x, need in zip(copies + self.variables, needs, strict=True) if need]
+            for x in sources:
+                tape.watch(x)
+            ids = [x._id for x in sources]
+            outcome = Outcome(self.f, self._filled(copies), copies)
+            pairs = zip(outcome.outputs(), self.weak, strict=False)
+            targets = [alias(as_tensor(y)) for y, weak in pairs if not weak]
+        if len(targets) != len(seeds):
+            self._refuse("a value that has changed")
+        given = [(y, Dense(*seed)) for y, seed in zip(targets, seeds, strict=True) if seed]
+        space = VSpace(recording.is_active())
+        found = iter(backward_within(tape, given, ids))
+        gradients = [next(found) if need else None for need in needs]
+        return [g and (as_tensor(space.plain(g)), g.mask) for g in gradients]
+
+    def _filled(self, leaves: Sequence[Any]) -> Any:
+        remaining = iter(leaves)
+        return nest.map_leaves(lambda x: next(remaining) if x is _HOLE else x, self.like)
+
+    def _verify(self, leaves: list[Any], variables: dict[int, Array]) -> None:
+        """The rule ran Python again, which must still close over what it did at first."""
+        self.ran_python = False
+        with recording.inside(recording.Frame(quiet=True)):
+            arguments = Arguments(*self._filled(leaves))
+            arguments.variables = variables
+            try:
+                same = _fingerprint(capture(self.f, arguments).graph) == self.fingerprint
+            except Untraceable:
+                same = False
+        if not same:
+            self.pullback = type(self.pullback)(self._pull)
+            self._refuse("a value that has changed")
+
+    def _refuse(self, what: str) -> Any:
+        raise TapeError(
+            f"The gradient of the tape.function {self.name} runs it again, but it closes over "
+            f"{what} since. Pass that as an argument, or compile the gradient as a whole: "
+            "tape.function(tape.grad(f))."
+        )
+
+
+def _private(x: Any) -> Any:
+    return alias(x) if isinstance(x, Tensor) and type(x._data) is not Weak else x
+
+
+def _data(x: Any) -> Array:
+    return current(x) if isinstance(x, Tensor) else x
+
+
+def _fingerprint(graph: Graph) -> int:
+    """Of the ops, the numbers and the constant arrays."""
+    total = 0
+    for call in graph.calls:
+        operands = [x[:2] if type(x) is tuple else x for x in call.operands]
+        total = zlib.crc32(repr((call.name, operands)).encode(), total)
+    for array in graph.constants.values():
+        total = zlib.crc32(array.tobytes(), total)
+    return total

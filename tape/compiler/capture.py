@@ -1,0 +1,169 @@
+"""Run a function once on symbols, and note what it returns and what it changes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from tape._tape import surfacing_our_errors
+from tape._variable import Variable
+from tape.backends import HOST_TYPES
+from tape.compiler.arguments import Arguments
+from tape.compiler.dead_code import remove_dead_calls
+from tape.compiler.graph import Graph
+from tape.compiler.numbers import number
+from tape.compiler.randomness import Streams
+from tape.compiler.tracer import Trace, Untraceable
+from tape.core import nest, recording
+from tape.core.symbols import Form, Symbol
+from tape.core.tensor import Tensor, current, wrap
+from tape.ops.indexing import ALIASES_ROW
+
+Builder = Callable[[Sequence[Any]], Any]
+
+_IMMUTABLE = int, float, complex, str, bytes, range, slice, frozenset, type, Enum, np.dtype
+
+
+@dataclass(slots=True)
+class Capture:
+    """The graph's inputs are the arguments' leaves and then the Variables. Its outputs are the
+    results, then the leaves that were written, and then the Variables that were."""
+
+    graph: Graph
+    since: int
+    variables: list[Variable]
+    written: list[int]
+    assigned: list[Variable]
+    streams: list[Any]
+    """The bit generators that the graph draws from."""
+    tensors: list[int]
+    """The results that were Tensors, and not plain arrays."""
+    build: Builder
+    """Makes the result from the graph's outputs, followed by the arguments' leaves."""
+
+
+def capture(f: Callable[..., Any], arguments: Arguments) -> Capture:
+    try:
+        return _capture(f, arguments, follows_indices=True)
+    except Untraceable as refusal:
+        if str(refusal) != ALIASES_ROW:
+            raise
+    return _capture(f, arguments, follows_indices=False)
+
+
+def _capture(f: Callable[..., Any], arguments: Arguments, follows_indices: bool) -> Capture:
+    outside, streams = recording.frame(), Streams(f, arguments.args, arguments.kwargs)
+    trace = Trace(arguments.value_of, streams, follows_indices)
+    frame = recording.Frame(
+        quiet=outside.quiet or bool(outside.recorders),
+        sealed=outside.sealed + outside.recorders,
+        trace=trace,
+    )
+    try:
+        with recording.inside(frame), surfacing_our_errors():
+            pairs = zip(arguments.leaves, arguments.arrays, strict=True)
+            leaves = [_stand_in(trace, leaf, array) for leaf, array in pairs]
+            outcome = Outcome(f, arguments.with_leaves(leaves), leaves)
+            if problem := trace.failure or outcome.problem:
+                trace.give_up(problem)
+            streams.check()
+            return _finish(trace, outcome)
+    finally:
+        streams.put_back()
+        trace.close()
+
+
+def _stand_in(trace: Trace, leaf: Any, array: Any) -> Tensor:
+    data = leaf._data if isinstance(leaf, Tensor) else leaf
+    x = trace.input(array, Form.ARRAY if isinstance(data, np.ndarray) else Form.SCALAR)
+    return wrap(x) if isinstance(data, np.ndarray | np.generic) else number(wrap(x))
+
+
+class Outcome:
+    """What one run of `f` returns, and which of the Tensors among its arguments it writes."""
+
+    def __init__(self, f: Callable[..., Any], arguments: Any, leaves: Sequence[Any]) -> None:
+        given, before = nest.leaves(arguments), [_state(x) for x in leaves]
+        self.result = f(*arguments[0], **arguments[1])
+        self.leaves = leaves
+        self.written = [k for k, x in enumerate(leaves) if _state(x) is not before[k]]
+        self.problem = None
+        now = nest.leaves(arguments)
+        if len(now) != len(given) or any(map(operator.is_not, now, given)):
+            self.problem = "it changes a list, dict or dataclass that it was given"
+        if any(leaves[k].shape != before[k].shape for k in self.written):
+            self.problem = "it changes the shape of an argument"
+        known = {id(x) for x in given}
+        returned = {id(y): y for y in nest.leaves(self.result) if id(y) not in known}
+        self.arrays: list[Any] = []
+        """The results that are computed, each once."""
+        for y in returned.values():
+            if type(y) in HOST_TYPES or (isinstance(y, Tensor) and type(y) is not Variable):
+                self.arrays.append(y)
+            elif not isinstance(y, (*_IMMUTABLE, Variable)):
+                self.problem = f"it returns a {type(y).__name__}, which is not a nest of arrays"
+
+    def outputs(self) -> list[Any]:
+        return self.arrays + [self.leaves[k] for k in self.written]
+
+
+def _state(x: Any) -> Any:
+    """A Tensor's first write moves it to other memory."""
+    return x._data if isinstance(x, Tensor) else x
+
+
+def _finish(trace: Trace, outcome: Outcome) -> Capture:
+    if any(type(y) is str for y in nest.leaves(outcome.result)):
+        for shown in list(trace.shown):  # its text may be in the result
+            trace.to_host(shown)
+    outputs = outcome.outputs()
+    symbols = [_as_symbol(trace, y) for y in outputs]
+    shadows = list(trace.variables.values())
+    assigned = [(v, x._data) for v, x, first in shadows if x._data is not first]
+    trace.graph.outputs = [x.place for x in symbols + [x for _, x in assigned]]
+    count = len(trace.graph.outputs)
+    positions = {id(y): k for k, y in enumerate(outcome.arrays)}
+    positions |= {id(x): count + k for k, x in enumerate(outcome.leaves)}
+    return Capture(
+        remove_dead_calls(trace.graph),
+        trace.since,
+        [variable for variable, _, _ in shadows],
+        outcome.written,
+        [variable for variable, _ in assigned],
+        list(trace.streams.drawn),
+        [k for k, y in enumerate(outcome.arrays) if isinstance(y, Tensor)],
+        _builder(outcome.result, positions),
+    )
+
+
+def _as_symbol(trace: Trace, y: Any) -> Symbol:
+    data = y
+    if isinstance(y, Tensor):
+        data = current(y)
+        recording.check_unrecorded(y)
+    if isinstance(data, Symbol):
+        return data if data.backend is trace else data.copy()  # which refuses a stray one
+    if data.dtype.kind not in "biufc":
+        trace.give_up(f"it returns an array of {data.dtype}")
+    return trace.adopt(data) if type(data) is np.ndarray else trace.adopt(np.array(data))[()]
+
+
+def _builder(result: Any, positions: dict[int, int]) -> Builder:
+    children = nest.children(result)
+    if children is None or result is None:
+        if id(result) in positions:
+            return operator.itemgetter(positions[id(result)])
+        return lambda values: result
+    parts = [_builder(child, positions) for child in children.values()]
+    if type(result) is tuple:
+        return lambda values: tuple([part(values) for part in parts])
+    if type(result) is list:
+        return lambda values: [part(values) for part in parts]
+    like = nest.with_children(result, dict.fromkeys(children))
+    keyed = list(zip(children, parts, strict=True))
+    return lambda values: nest.with_children(like, {key: part(values) for key, part in keyed})

@@ -1,0 +1,91 @@
+"""Reading through a view of something that is not in memory.
+
+To compute a node where it is read, the reader's loop indices must be turned into the node's. A
+chart does that, if it can be done by multiplying and adding: for slices, transposes, broadcasts and
+reshapes that split axes, but not for reshapes that join them.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from operator import mul
+from typing import NamedTuple
+
+from tape.backends import Shape
+from tape.compiler.nodes import Box, strides_of
+
+
+class Chart(NamedTuple):
+    origin: Shape
+    """The index that the reader's first point stands for."""
+    steps: tuple[Shape, ...]
+    """How that index changes along each of the reader's axes."""
+
+    def through(self, offset: int, strides: Shape) -> tuple[int, Shape]:
+        """A way to read on the node's domain, as one on the reader's."""
+        return offset + dot(self.origin, strides), tuple([dot(s, strides) for s in self.steps])
+
+    @property
+    def keeps_boxes(self) -> bool:
+        """Whether the points that stand for a box always form a box."""
+        return all(sum(map(abs, column)) <= 1 for column in zip(*self.steps, strict=True))
+
+    def box(self, box: Box, domain: Shape) -> Box:
+        """The points of the reader's domain that stand for those in `box`."""
+        bounds = [(0, n) for n in domain]
+        for axis, ((start, stop), first) in enumerate(zip(box, self.origin, strict=True)):
+            moving = [(k, step[axis]) for k, step in enumerate(self.steps) if step[axis]]
+            for k, step in moving:
+                run = (
+                    (start - first, stop - first)
+                    if step > 0
+                    else (first - stop + 1, first - start + 1)
+                )
+                bounds[k] = _common(bounds[k], run)
+            if not moving and not start <= first < stop:
+                bounds[0] = 0, 0
+        return tuple(bounds)
+
+
+@lru_cache(maxsize=4096)
+def chart(
+    shape: Shape, domain: Shape, offset: int, strides: Shape, box: Box | None = None
+) -> Chart | None:
+    """For a reader on `domain` of a dense array of `shape`."""
+    corner = [start for start, _ in box] if box else [0] * len(domain)
+    extents = [stop - start for start, stop in box] if box else list(domain)
+    if min(extents, default=1) <= 0:
+        return None
+    offset += dot(corner, strides)
+    first = unravel(offset, shape)
+    steps = [
+        tuple(
+            [b - a for a, b in zip(first, unravel(offset + stride * (n > 1), shape), strict=True)]
+        )
+        for stride, n in zip(strides, extents, strict=True)
+    ]
+    origin = []
+    for axis, n in enumerate(shape):
+        reaches = [step[axis] * (extent - 1) for step, extent in zip(steps, extents, strict=True)]
+        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        if first[axis] + low < 0 or first[axis] + high >= n:
+            return None
+        origin.append(first[axis] - dot(corner, [step[axis] for step in steps]))
+    return Chart(tuple(origin), tuple(steps))
+
+
+def unravel(offset: int, shape: Shape) -> list[int]:
+    return [offset // stride % n for stride, n in zip(strides_of(shape), shape, strict=True)]
+
+
+def dot(a: Shape | list[int], b: Shape | list[int]) -> int:
+    return sum(map(mul, a, b))
+
+
+def intersection(a: Box | None, b: Box | None) -> Box | None:
+    return tuple(map(_common, a, b)) if a and b else a or b
+
+
+def _common(a: tuple[int, int], b: tuple[int, int]) -> tuple[int, int]:
+    start, stop = max(a[0], b[0]), min(a[1], b[1])
+    return (start, stop) if start < stop else (0, 0)

@@ -1,0 +1,94 @@
+"""What each op on single elements is in C. CUDA C spells them alike.
+
+The helpers that they call are in `native/elements.h`.
+"""
+
+from collections.abc import Sequence
+
+_REAL, _WHOLE, _NUMBERS = "biuf", "biu", "iufc"
+
+LIBM = {
+    **{name: name for name in "exp exp2 expm1 log log2 log10 log1p cbrt hypot erf erfc".split()},
+    **{name: name for name in "sin cos tan sinh cosh tanh".split()},
+    **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()},
+    "power": "pow",
+    "gammaln": "lgamma",
+    "fmod": "fmod",
+}
+"""Their vector and scalar forms may round differently, so no pass ever computes one twice."""
+
+_INSTRUCTIONS = {name: name for name in "sqrt floor ceil trunc rint fabs copysign".split()}
+
+_TESTS = {
+    "equal": {_REAL + "c": "{0} == {1}"},
+    "not_equal": {_REAL + "c": "{0} != {1}"},
+    "less": {_REAL: "{0} < {1}"},
+    "less_equal": {_REAL: "{0} <= {1}"},
+    "greater": {_REAL: "{0} > {1}"},
+    "greater_equal": {_REAL: "{0} >= {1}"},
+    "isnan": {_REAL + "c": "{0} != {0}"},
+    "isinf": {"f": "fabs{f}({0}) == INFINITY"},
+    "isfinite": {"f": "fabs{f}({0}) < INFINITY"},
+    "signbit": {"f": "copysign{f}(1, {0}) < 0"},
+}
+
+_TEMPLATES: dict[str, dict[str, str]] = {
+    **_TESTS,
+    **{op: {"f": name + "{f}({all})"} for op, name in (LIBM | _INSTRUCTIONS).items()},
+    "copy": {_REAL + "cV": "{0}"},
+    "cast": {_REAL + "c": "{0}"},
+    "where": {_REAL + "c": "{0} ? {1} : {2}"},
+    "add": {_NUMBERS: "{0} + {1}", "b": "{0} | {1}"},
+    "subtract": {_NUMBERS: "{0} - {1}"},
+    "multiply": {"iuf": "{0} * {1}", "b": "{0} & {1}", "c": "multiply_{T}({all})"},
+    "divide": {"f": "{0} / {1}", "c": "divide_{T}({all})"},
+    "negative": {_NUMBERS: "-{0}"},
+    "absolute": {"f": "fabs{f}({0})", "i": "{0} < 0 ? -{0} : {0}", "bu": "{0}"},
+    "sign": {"iuf": "{0} > 0 ? ({T})1 : {0} < 0 ? ({T})-1 : {0} == 0 ? ({T})0 : {0}"},
+    "maximum": {"f": "({0} >= {1}) | ({0} != {0}) ? {0} : {1}", _WHOLE: "{0} > {1} ? {0} : {1}"},
+    "minimum": {"f": "({0} <= {1}) | ({0} != {0}) ? {0} : {1}", _WHOLE: "{0} < {1} ? {0} : {1}"},
+    "fmax": {"f": "({0} >= {1}) | ({1} != {1}) ? {0} : {1}"},
+    "fmin": {"f": "({0} <= {1}) | ({1} != {1}) ? {0} : {1}"},
+    "remainder": {"f": "remainder_{T}({all})", "i": "remainder_i8({all})"},
+    "floor_divide": {"f": "floor_divide_{T}({all})", "i": "floor_divide_i8({all})"},
+    "bitwise_and": {_WHOLE: "{0} & {1}"},
+    "bitwise_or": {_WHOLE: "{0} | {1}"},
+    "bitwise_xor": {_WHOLE: "{0} ^ {1}"},
+    "invert": {"b": "!{0}", "iu": "~{0}"},
+    "complex": {"f": "complex_{T}({all})"},
+    "real": {"c": "real_{T}({0})"},
+    "imag": {"c": "imag_{T}({0})"},
+}
+_BY_KIND = {
+    (op, kind): template
+    for op, templates in _TEMPLATES.items()
+    for kinds, template in templates.items()
+    for kind in kinds
+}
+
+COSTLY = frozenset({*LIBM, "remainder", "floor_divide", "take"})
+COMPLEX_OF = {"f4": "c8", "f8": "c16"}
+PART_OF = {"c8": "f4", "c16": "f8"}
+
+
+def exists(op: str, dtype: str) -> bool:
+    """Whether `op` takes operands of this dtype."""
+    return (op, dtype[0]) in _BY_KIND
+
+
+def result_dtype(op: str, dtype: str) -> str:
+    if op in _TESTS:
+        return "b1"
+    return (
+        COMPLEX_OF[dtype]
+        if op == "complex"
+        else PART_OF[dtype]
+        if op in ("real", "imag")
+        else dtype
+    )
+
+
+def expression(op: str, dtype: str, operands: Sequence[str]) -> str:
+    """`op` on some variables, of which the last has this dtype."""
+    suffix = "f" * (dtype == "f4")
+    return _BY_KIND[op, dtype[0]].format(*operands, all=", ".join(operands), T=dtype, f=suffix)

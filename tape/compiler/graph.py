@@ -1,0 +1,47 @@
+"""What a trace leaves: a flat list of kernel calls on numbered buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tape.backends import Array
+from tape.core.symbols import Layout, Place
+
+WRITES = frozenset({"update", "update_add"})
+
+
+class Call(NamedTuple):
+    """A primitive, a "guard" on a value, or "forget": see `Tracer.forget`. Views are places."""
+
+    name: str
+    operands: tuple[Any, ...]
+    """Each is a Place, or a number. A write changes its first."""
+    attrs: Mapping[str, Any]
+    results: tuple[int, ...]
+    """New buffers."""
+    check: int | None = None
+    """If it may fail for other inputs, its position in `Graph.path`."""
+
+    def places(self) -> Iterator[Place]:
+        return (x for x in self.operands if type(x) is tuple)
+
+
+@dataclass(slots=True)
+class Graph:
+    buffers: list[Layout] = field(default_factory=list)
+    """Each is dense, with its axes in any order."""
+    inputs: list[int] = field(default_factory=list)
+    constants: dict[int, Array] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    outputs: list[Place] = field(default_factory=list)
+    path: list[bytes | None] = field(default_factory=list)
+    """What each check found while tracing: a guard's value, or None for any other call."""
+
+
+class Diverged(Exception):  # noqa: N818 (it is no error)
+    """These inputs take another path than the traced ones did. Nothing has been changed."""
+
+    def __init__(self, check: int) -> None:
+        self.check = check

@@ -1,0 +1,112 @@
+"""What a buffer holds at one point of the graph, in terms of nodes."""
+
+from __future__ import annotations
+
+from tape.backends import Shape
+from tape.compiler.charts import chart, dot, unravel
+from tape.compiler.lowering.builder import Builder, Scope
+from tape.compiler.nodes import BLANK, DATA, NUMBER, WRITE, Node, Ref, strides_of
+
+
+class Contents:
+    """An array, with single elements on top of it that may never need to be stored.
+
+    The array need not be in memory as the buffer is: it may be a part or a broadcast of a node.
+    """
+
+    __slots__ = ("array", "builder", "dtype", "elements", "open", "own", "scope", "unsaved")
+
+    def __init__(self, scope: Scope, dtype: str, array: Ref | None = None) -> None:
+        self.builder: Builder = scope.builder
+        self.scope, self.dtype, self.array = scope, dtype, array
+        self.elements: dict[int, Ref] = {}
+        self.unsaved: list[int] = []
+        self.own = False  # whether nothing but this buffer holds the array's node
+        self.open = False  # whether the graph is yet to write to the buffer
+
+    def replace(self, array: Ref) -> None:
+        self.array, self.own, self.elements, self.unsaved = array, False, {}, []
+
+    def element(self, offset: int) -> Ref:
+        if (found := self.elements.get(offset)) is not None:
+            return found
+        node, start, strides, _ = self.array or self.dense()
+        if strides != self.scope.strides:
+            offset = dot(unravel(offset, self.scope.domain), strides)
+        if node.kind is DATA and node.dtype[0] != "V":
+            return self.builder.over(()).number(node.attr.item(start + offset), node.dtype)
+        return node, start + offset, (), None
+
+    def set_element(self, offset: int, value: Ref) -> None:
+        self.elements[offset] = lasting(value, self.builder.over(()))
+        self.unsaved.append(offset)
+
+    def read(self, domain: Shape, offset: int, strides: Shape) -> Ref:
+        if not any(strides):
+            return *self.element(offset)[:2], strides, None
+        self._save()
+        if self.array is not None and self.array[2] != self.scope.strides:
+            if found := chart(self.scope.domain, domain, offset, strides):
+                return self.array[0], *found.through(*self.array[1:3]), None
+        node, start, _, _ = self.dense()
+        return node, start + offset, strides, None
+
+    def dense(self) -> Ref:
+        """All of it, in memory as the buffer is."""
+        self._save()
+        if self.array is None:
+            self.array, self.own = (self._base(), 0, self.scope.strides, None), True
+        elif self.array[2] != self.scope.strides or self.array[0].kind is NUMBER:
+            self.array = self.scope.copy(self.array), 0, self.scope.strides, None
+        return self.array
+
+    def write(self, node: Node) -> None:
+        """Make `node`, which changes some elements in place, the next version."""
+        self._save()
+        self._advance(node)
+        self.elements = {}
+
+    def close(self) -> None:
+        """After the last write."""
+        self.open = False
+        if self.own and self.array is not None and not self.unsaved:
+            self.array[0].mutable = False
+
+    def _advance(self, node: Node) -> None:
+        node.overwrite(self._base())
+        node.dtype, node.size, node.mutable = self.dtype, self.scope.size, self.open
+        self.array, self.own = (self.builder.add(node), 0, self.scope.strides, None), True
+
+    def _base(self) -> Node:
+        if self.array is None:
+            return Node(BLANK, "blank", self.dtype, self.scope.size)
+        return self.array[0] if self.own else self.scope.copy(self.array)
+
+    def _save(self) -> None:
+        if not self.unsaved:
+            return
+        offsets, self.unsaved = sorted(set(self.unsaved)), []
+        if not self.scope.domain:
+            self.array, self.own = self.elements[0], False
+            return
+        if len(offsets) == self.scope.size:
+            self.array = None
+        for offset in offsets:
+            self._advance(store(self.elements[offset], (), offset, ()))
+
+
+def store(value: Ref, domain: Shape, offset: int, strides: Shape) -> Node:
+    node = Node(WRITE, "store", value[0].dtype, 0, (value,), domain)
+    node.place = offset, strides
+    return node
+
+
+def lasting(value: Ref, scope: Scope) -> Ref:
+    """`value`, in a form that can be kept. See Note [Writes in place]."""
+    return scope.map("copy", value[0].dtype, (value,)) if value[0].mutable else value
+
+
+def is_compact(ref: Ref, domain: Shape) -> bool:
+    """Whether it reads a run of memory in order, perhaps repeating parts of it."""
+    moving = tuple([n for n, stride in zip(domain, ref[2], strict=True) if stride])
+    return tuple([stride for stride in ref[2] if stride]) == strides_of(moving)

@@ -1,0 +1,76 @@
+"""Sums, products and extremes. A short axis is unrolled, so that vectors run along a long one."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from tape.backends import Shape
+from tape.compiler import expressions, layouts
+from tape.compiler.graph import Call
+from tape.compiler.lowering.builder import Scope, Unsupported
+from tape.compiler.lowering.elementwise import RECIPES
+from tape.compiler.lowering.moves import part
+from tape.compiler.lowering.state import TINY, State, frame_of, lowers, restrided, steps
+from tape.compiler.nodes import REDUCE, Node, Ref, code_of
+from tape.core.symbols import Place
+
+_FOLDS = {"sum": "add", "product": "multiply", "max": "maximum", "min": "minimum"}
+_WORTH_UNROLLING = 256
+
+
+@lowers(*_FOLDS)
+def reduction(state: State, call: Call) -> None:
+    reduce(state, call.results[0], _FOLDS[call.name], call.operands[0], call.attrs["axis"])
+
+
+@lowers("opaque_by_axis")
+def any_or_all(state: State, call: Call) -> None:
+    op = {np.any: "maximum", np.all: "minimum"}.get(call.attrs["function"].func)
+    if op is None:
+        raise Unsupported
+    reduce(state, call.results[0], op, call.operands[0], call.attrs["axis"])
+
+
+def reduce(state: State, number: int, op: str, x: Place, axes: Shape) -> None:
+    """Define a buffer as `x`, folded along some axes, which the buffer may have or not."""
+    result, shape = state.layouts[number], x[2].shape
+    dtype = code_of(result.dtype)
+    if not x[2].size or not expressions.exists(op, dtype):
+        raise Unsupported
+    keeps = len(result.shape) == len(shape)
+    if math.prod([shape[k] for k in axes]) <= TINY:
+        runs = [[slice(i, i + 1) if keeps else i for i in range(shape[k])] for k in axes]
+        keys = [dict(zip(axes, items, strict=True)) for items in itertools.product(*runs)]
+        parts = [
+            layouts.index(x, tuple([key.get(k, slice(None)) for k in range(len(shape))]))[0]
+            for key in keys
+        ]
+
+        def fold(do: Scope, *values: Ref) -> Ref:
+            return functools.reduce(functools.partial(RECIPES[op], do), values)
+
+        state.define(number, fold, parts, [dtype] * len(parts))
+        return
+    kept = iter([s for k, s in enumerate(result.strides) if not (keeps and k in axes)])
+    target = restrided(
+        state.whole(number),
+        [1 if k in axes else n for k, n in enumerate(shape)],
+        [0 if k in axes else next(kept) for k in range(len(shape))],
+    )
+    frame = frame_of(x[2])
+    last = frame.axes[-1]
+    if last not in axes and shape[last] <= TINY and x[2].size >= _WORTH_UNROLLING:
+        state.blank(number)
+        for i in range(shape[last]):
+            column = part(target, last, slice(i, i + 1))
+            total = state.new(result.dtype, column[2].shape)
+            reduce(state, total[0], op, part(x, last, slice(i, i + 1)), axes)
+            state.write(column, total)
+        return
+    node = Node(REDUCE, op, dtype, result.size, (state.read(x, frame, dtype),), frame.domain)
+    node.place = 0, steps(target[2], frame, result.dtype.itemsize)
+    state.hold(number, state.builder.once(node))

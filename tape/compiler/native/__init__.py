@@ -1,0 +1,1 @@
+"""Steps as machine code for the host."""

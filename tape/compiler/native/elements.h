@@ -1,0 +1,133 @@
+/* What every kernel is written in terms of. No system header is read: they take longer to compile
+   than most kernels do. */
+
+typedef _Bool b1;
+typedef signed char i1;
+typedef short i2;
+typedef int i4;
+typedef long long i8;
+typedef unsigned char u1;
+typedef unsigned short u2;
+typedef unsigned u4;
+typedef unsigned long long u8;
+typedef float f4;
+typedef double f8;
+typedef float _Complex c8;
+typedef double _Complex c16;
+
+/* An operand: an address, or a number that is the same in every call. */
+typedef union word {
+    void *at;
+    i8 i8;
+    f8 f8;
+    f4 f4;
+} word;
+
+/* A kernel runs rows `lo` to `hi`, if it is tiled, and `first` says that its lane has just begun.
+   It returns 0, or one more than the number of the check that failed. */
+#define KERNEL(name) i8 name(const word *restrict w, i8 lo, i8 hi, int first)
+#define INLINE static inline __attribute__((always_inline))
+#define INFINITY __builtin_inff()
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#define REAL(T, f, I, C)                                                                          \
+    typedef T T##v __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));     \
+    typedef I T##m __attribute__((vector_size(VECTOR_BYTES)));                                    \
+    T sqrt##f(T), floor##f(T), ceil##f(T), trunc##f(T), rint##f(T), fabs##f(T);                   \
+    T copysign##f(T, T), fmod##f(T, T);                                                           \
+                                                                                                  \
+    INLINE T remainder_##T(T a, T b) {                                                            \
+        T r = fmod##f(a, b);                                                                      \
+        return r == 0 ? copysign##f(0, b) : (r < 0) != (b < 0) ? r + b : r;                       \
+    }                                                                                             \
+    INLINE T floor_divide_##T(T a, T b) {                                                         \
+        T r = fmod##f(a, b), q = (a - r) / b - (r != 0 && (r < 0) != (b < 0));                    \
+        return b == 0 ? a / b : q == 0 ? copysign##f(0, a / b) : rint##f(q);                      \
+    }                                                                                             \
+    INLINE T##v pick_##T(T##m mask, T##v a, T##v b) {                                             \
+        return (T##v)((mask & (T##m)a) | (~mask & (T##m)b));                                      \
+    }                                                                                             \
+                                                                                                  \
+    INLINE T real_##C(C z) { return __real__ z; }                                                 \
+    INLINE T imag_##C(C z) { return __imag__ z; }                                                 \
+    INLINE C complex_##T(T x, T y) {                                                              \
+        C z;                                                                                      \
+        __real__ z = x, __imag__ z = y;                                                           \
+        return z;                                                                                 \
+    }                                                                                             \
+    INLINE C multiply_##C(C a, C b) {                                                             \
+        T p = __real__ a, q = __imag__ a, r = __real__ b, s = __imag__ b;                         \
+        return complex_##T(p * r - q * s, p * s + q * r);                                         \
+    }                                                                                             \
+    /* Smith's method (1962), which squares nothing. */                                           \
+    INLINE C divide_##C(C a, C b) {                                                               \
+        T p = __real__ a, q = __imag__ a, r = __real__ b, s = __imag__ b;                         \
+        if (r == 0 && s == 0) return complex_##T(p / 0, q / 0);                                   \
+        if (fabs##f(r) >= fabs##f(s)) {                                                           \
+            T t = s / r, scale = 1 / (r + s * t);                                                 \
+            return complex_##T((p + q * t) * scale, (q - p * t) * scale);                         \
+        }                                                                                         \
+        T t = r / s, scale = 1 / (s + r * t);                                                     \
+        return complex_##T((p * t + q) * scale, (q * t - p) * scale);                             \
+    }
+
+REAL(f4, f, i4, c8)
+REAL(f8, , i8, c16)
+
+/* As in NumPy, dividing by zero gives zero. Nor may the lowest integer over -1 trap. */
+INLINE i8 remainder_i8(i8 a, i8 b) {
+    i8 r = b == 0 || b == -1 ? 0 : a % b;
+    return r != 0 && (r < 0) != (b < 0) ? r + b : r;
+}
+INLINE i8 floor_divide_i8(i8 a, i8 b) {
+    return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+/* Fold a run of at least one number. A compiler may not reorder float arithmetic, so the vectors
+   are written out: four at a time, which hides the latency of each step. */
+#define FOLD(op, T, of_vectors, of_numbers)                                                       \
+    INLINE T##v op##_##T##v(T##v a, T##v b) { return of_vectors; }                                \
+    INLINE T op##_##T(T a, T b) { return of_numbers; }                                            \
+    INLINE T fold_##op##_##T(const T *x, i8 n) {                                                  \
+        enum { LANES = VECTOR_BYTES / sizeof(T) };                                                \
+        const T##v *v = (const T##v *)x;                                                          \
+        i8 count = n / LANES, k = 1;                                                              \
+        T total = x[0];                                                                           \
+        if (count) {                                                                              \
+            T##v a = v[0];                                                                        \
+            if (count >= 4) {                                                                     \
+                T##v b = v[1], c = v[2], d = v[3];                                                \
+                for (k = 4; k + 4 <= count; k += 4) {                                             \
+                    a = op##_##T##v(a, v[k]), b = op##_##T##v(b, v[k + 1]);                       \
+                    c = op##_##T##v(c, v[k + 2]), d = op##_##T##v(d, v[k + 3]);                   \
+                }                                                                                 \
+                a = op##_##T##v(op##_##T##v(a, b), op##_##T##v(c, d));                            \
+            }                                                                                     \
+            for (; k < count; k++) a = op##_##T##v(a, v[k]);                                      \
+            _Pragma("GCC unroll 4") for (int half = LANES / 2; half; half /= 2) {                 \
+                T##v upper = a;                                                                   \
+                _Pragma("GCC unroll 16") for (int i = 0; i < LANES; i++) upper[i] = a[i ^ half];  \
+                a = op##_##T##v(a, upper);                                                        \
+            }                                                                                     \
+            total = a[0];                                                                         \
+        }                                                                                         \
+        for (k = count ? count * LANES : 1; k < n; k++) total = op##_##T(total, x[k]);            \
+        return total;                                                                             \
+    }
+#define FOLDS(T)                                                                                  \
+    FOLD(add, T, a + b, a + b)                                                                    \
+    FOLD(multiply, T, a * b, a * b)                                                               \
+    FOLD(maximum, T, pick_##T((T##m)((a > b) | (a != a)), a, b), (a > b) | (a != a) ? a : b)      \
+    FOLD(minimum, T, pick_##T((T##m)((a < b) | (a != a)), a, b), (a < b) | (a != a) ? a : b)
+
+FOLDS(f4)
+FOLDS(f8)

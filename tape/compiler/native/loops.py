@@ -1,0 +1,258 @@
+"""A `Loop` as C.
+
+The innermost loop is kept purely elementwise, so that the compiler always vectorises it. What it
+reduces goes to a short buffer, which is folded by hand-written vector code. Where operands have
+boxes, it covers only the interior, in which none needs a test; a scalar loop takes the edges.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any
+
+from tape.compiler.expressions import expression
+from tape.compiler.kernels import ACCESSES, SCATTERS, STORES, Loop
+from tape.compiler.native.routines import Numbers
+from tape.compiler.nodes import Box
+
+_STRIP = 512
+_SHORT = 4
+
+Test = Callable[[Box], str]
+"""The C for whether the present point is in a box."""
+
+
+def c_type(dtype: str) -> str:
+    """In memory. NumPy lets any byte stand for true."""
+    return "u1" if dtype == "b1" else dtype
+
+
+def identity(op: str, dtype: str) -> str:
+    if op in ("add", "multiply"):
+        return "0" if op == "add" else "1"
+    if dtype[0] == "f":
+        return "-INFINITY" if op == "maximum" else "INFINITY"
+    bits = 1 if dtype == "b1" else 8 * int(dtype[1:]) - (dtype[0] == "i")
+    highest = f"{2**bits - 1}ull"
+    return highest if op == "minimum" else f"~{highest}" if dtype[0] == "i" else "0"
+
+
+def loop_source(loop: Loop, tiled: bool, n: Numbers) -> list[str]:
+    return _Nest(loop, tiled, n).source()
+
+
+class _Nest:
+    def __init__(self, loop: Loop, tiled: bool, n: Numbers) -> None:
+        self.loop, self.tiled, self.n = loop, tiled, n
+        self.inner = len(loop.domain) - 1
+        self.lines = list(enumerate(loop.code))
+        self.reductions: list[Any] = [
+            (k, *line[1:]) for k, line in self.lines if line[0] == "reduce"
+        ]
+        self.buffered = [r for r in self.reductions if not loop.strides[r[2]][-1]]
+        self.boxes = [box for box in loop.boxes if box]
+        self.boxes += [line[2] for line in loop.code if line[0] == "inside"]
+
+    def source(self) -> list[str]:
+        if not self.loop.domain:
+            return self._body(self.lines, _never)
+        accesses = [line for line in self.loop.code if line[0] in ACCESSES and line[0] != "number"]
+        head = [f"{c_type(t)} *const p{slot} = w[{slot}].at;" for _, t, slot, *_ in accesses]
+        clears = [line for r in self.reductions if self._adds_up(r[2]) for line in self._clear(*r)]
+        return head + clears + self._level(0)
+
+    # Indices and addresses.
+
+    def _bounds(self, axis: int) -> tuple[str, str]:
+        return ("lo", "hi") if self.tiled and not axis else ("0", self.n(self.loop.domain[axis]))
+
+    def _for(self, axis: int, bounds: tuple[str, str] | None = None) -> str:
+        start, stop = bounds or self._bounds(axis)
+        return f"for (i8 i{axis}_ = {start}; i{axis}_ < {stop}; i{axis}_++) {{"
+
+    def _element(self, slot: int, dtype: str, shift: str = "") -> str:
+        if not self.loop.domain:
+            return f"(({c_type(dtype)} *)w[{slot}].at)[{shift or 0}]"
+        terms = [
+            f"i{axis}_" if stride == 1 else f"i{axis}_ * {self.n(stride)}"
+            for axis, stride in enumerate(self.loop.strides[slot])
+            if stride
+        ]
+        return f"p{slot}[{' + '.join([*terms, shift] if shift else terms) or 0}]"
+
+    # Reductions.
+
+    def _last_kept(self, slot: int) -> int:
+        return max([k for k, stride in enumerate(self.loop.strides[slot]) if stride], default=-1)
+
+    def _adds_up(self, slot: int) -> bool:
+        """Whether each result is reached more than once, and so must be cleared first."""
+        strides = self.loop.strides[slot]
+        return 0 in strides[: self._last_kept(slot) + 1] or (self.tiled and not strides[0])
+
+    def _clear(self, k: int, dtype: str, slot: int, value: int, op: str) -> list[str]:
+        kept = [axis for axis, stride in enumerate(self.loop.strides[slot]) if stride]
+        clear = f"{self._element(slot, dtype)} = {identity(op, dtype)};"
+        return [
+            "{" if 0 in kept else "if (first) {",
+            *map(self._for, kept),
+            clear,
+            *"}" * (len(kept) + 1),
+        ]
+
+    def _totals(self, axis: int) -> tuple[list[str], list[str]]:
+        """The start and the end of the totals that run over this axis and all inside it."""
+        starts, ends = [], []
+        for k, dtype, slot, _, op in self.buffered:
+            if self._last_kept(slot) == axis - 1:
+                long = axis < self.inner or self.tiled or self.loop.domain[-1] > _STRIP
+                wide = (
+                    {"f4": "f8", "c8": "c16"}.get(dtype, dtype) if long and op == "add" else dtype
+                )
+                starts.append(f"{wide} t{k} = {identity(op, dtype)};")
+                out = self._element(slot, dtype)
+                total = expression(op, dtype, [out, f"t{k}"]) if self._adds_up(slot) else f"t{k}"
+                ends.append(f"{out} = {total};")
+        return starts, ends
+
+    def _fold(self, k: int, dtype: str, op: str, count: str) -> str:
+        if dtype[0] == "f":
+            update = expression(op, dtype, [f"t{k}", "part"])
+            return f"{{ {dtype} part = fold_{op}_{dtype}(r{k}, {count}); t{k} = {update}; }}"
+        update = expression(op, dtype, [f"t{k}", f"r{k}[j]"])
+        return f"for (i8 j = 0; j < {count}; j++) t{k} = {update};"
+
+    # Loops.
+
+    def _level(self, axis: int) -> list[str]:
+        starts, ends = self._totals(axis)
+        plain = not (self.reductions or self.boxes)
+        if axis == self.inner:
+            inside = self._row()
+        elif axis == self.inner - 1 and self.loop.domain[-1] <= _SHORT and plain:
+            inside = self._unrolled(axis)
+        else:
+            inside = [self._for(axis), *self._level(axis + 1), "}"]
+        return starts + inside + ends
+
+    def _is_still(self, line: tuple[Any, ...], axes: int) -> bool:
+        """Whether it loads what is the same along this many innermost axes."""
+        if line[0] not in ("number", "load") or self.loop.boxes[line[2]]:
+            return False
+        return not any(self.loop.strides[line[2]][-axes:])
+
+    def _split(self, axes: int) -> tuple[list[str], list[tuple[int, Any]]]:
+        """The loads that go before the innermost loops, and the rest."""
+        still = [(k, line) for k, line in self.lines if self._is_still(line, axes)]
+        return self._body(still, _never), [pair for pair in self.lines if pair not in still]
+
+    def _pragma(self, axes: int) -> list[str]:
+        """Points are independent, unless an index that changes between them is scattered to."""
+        if self.loop.code[-1][0] not in SCATTERS:
+            return ["#pragma omp simd"]
+        index = self.loop.code[self.loop.code[-1][4]]
+        return ["#pragma omp simd"] if self._is_still(index, axes) else []
+
+    def _unrolled(self, axis: int) -> list[str]:
+        before, lines = self._split(2)
+        body = self._body(lines, _never)
+        copies = [
+            [f"{{ const i8 i{axis + 1}_ = {i};", *body, "}"] for i in range(self.loop.domain[-1])
+        ]
+        return [*before, *self._pragma(2), self._for(axis), *[s for c in copies for s in c], "}"]
+
+    def _row(self) -> list[str]:
+        before, lines = self._split(1)
+        start, stop = self._bounds(self.inner)
+        if not self.buffered:
+            return before + self._run(lines, start, stop)
+        before += [
+            f"{c_type(t)} r{k}[{_STRIP}] __attribute__((aligned(64)));"
+            for k, t, *_ in self.buffered
+        ]
+        folds = [self._fold(k, dtype, op, "stop - start") for k, dtype, _, _, op in self.buffered]
+        strips = f"for (i8 start = {start}; start < {stop}; start += {_STRIP}) {{"
+        end = f"const i8 stop = MIN(start + {_STRIP}, {stop});"
+        if stop.isdigit() and int(stop) <= _STRIP:
+            strips, end = "{", f"const i8 start = 0, stop = {stop};"
+        return [*before, strips, end, *self._run(lines, "start", "stop"), *folds, "}"]
+
+    def _run(self, lines: list[tuple[int, Any]], start: str, stop: str) -> list[str]:
+        if not self.boxes:
+            return [
+                *self._pragma(1),
+                self._for(self.inner, (start, stop)),
+                *self._body(lines, _never),
+                "}",
+            ]
+        interior = _interior(self.boxes, self.loop.domain)
+        (low, high), i = interior[-1], f"i{self.inner}_"
+
+        def known(box: Box) -> str:
+            pairs = zip(box, interior, strict=True)
+            return str(int(all(a <= first and last <= b for (a, b), (first, last) in pairs)))
+
+        return [
+            f"const i8 from = MAX({start}, {self.n(low)}), to = MIN({stop}, {self.n(high)});",
+            f"const i8 jump = from < to && {self._test(interior[:-1])} ? from : -1;",
+            self._for(self.inner, (start, stop)),
+            f"if ({i} == jump) {{",
+            *self._pragma(1),
+            self._for(self.inner, ("from", "to")),
+            *self._body(lines, known),
+            "}",
+            f"{i} = to - 1;",
+            "continue;",
+            "}",
+            *self._body(lines, self._test),
+            "}",
+        ]
+
+    def _test(self, box: Box) -> str:
+        tests = []
+        for axis, (start, stop) in enumerate(box):
+            tests += [f"i{axis}_ >= {self.n(start)}"] * (start > 0)
+            tests += [f"i{axis}_ < {self.n(stop)}"] * (stop < self.loop.domain[axis])
+        return f"({' && '.join(tests) or 1})"
+
+    # Instructions.
+
+    def _body(self, lines: Iterable[tuple[int, Any]], test: Test) -> list[str]:
+        return [self._instruction(k, test, *line) for k, line in lines]
+
+    def _instruction(self, k: int, test: Test, op: str, dtype: str, *args: Any) -> str:
+        if op == "guard":
+            return f"if (!v{args[1]}) return w[{args[0]}].i8;"
+        if op in STORES:
+            return self._store(k, op, dtype, *args)
+        if op == "number":
+            value = f"w[{args[0]}].{dtype if dtype[0] == 'f' else 'i8'}"
+        elif op == "inside":
+            value = test(args[0])
+        elif op in ("load", "take"):
+            value = self._element(args[0], dtype, *[f"v{index}" for index in args[1:]])
+            if box := self.loop.boxes[args[0]]:
+                value = f"{test(box)} ? {value} : ({dtype}){{0}}"
+        else:
+            value = expression(op, self.loop.code[args[-1]][1], [f"v{arg}" for arg in args])
+        return f"const {dtype} v{k} = {value};"
+
+    def _store(self, k: int, op: str, dtype: str, slot: int, value: int, how: Any = None) -> str:
+        out = self._element(slot, dtype, f"v{how}" if op in SCATTERS else "")
+        if op in ("store", "scatter"):
+            return f"{out} = v{value};"
+        if op == "reduce" and not self.loop.strides[slot][-1]:
+            return f"r{k}[i{self.inner}_ - start] = v{value};"
+        update = expression("add" if op in SCATTERS else how, dtype, ["old", f"v{value}"])
+        return f"{{ const {dtype} old = {out}; {out} = {update}; }}"
+
+
+def _never(box: Box) -> str:
+    raise AssertionError("an operand with a box, outside the loop that tests for it")
+
+
+def _interior(boxes: list[Box], domain: tuple[int, ...]) -> Box:
+    """The largest box that no edge of any of these crosses."""
+    cuts = [sorted({0, n, *[end for box in boxes for end in box[k]]}) for k, n in enumerate(domain)]
+    return tuple([max(pairwise(ends), key=lambda run: run[1] - run[0]) for ends in cuts])

@@ -1,0 +1,85 @@
+/* c = a @ b for matrices that are too small or too narrow for BLAS to run at full speed. It is read
+   once for each element type T, with V its vector. All sizes and strides but `rows` are constants
+   where it is inlined, so the loops over a tile unroll and the tile stays in registers. */
+
+#define LANES ((i8)(VECTOR_BYTES / sizeof(T)))
+#define DEPTH 256 /* of a packed panel of b, which then fits the first cache */
+
+/* A tile of at most `height` rows, and of `width` columns. Its rows of b are whole vectors. */
+INLINE void NAME(tile)(const int height, const int width, i8 rows, i8 depth, const T *a, i8 a_row,
+                       i8 a_step, const T *b, i8 b_step, T *c, i8 c_row, int adds) {
+    const int vectors = (width + LANES - 1) / LANES;
+    V total[8][3];
+    const T *row[8];
+    _Pragma("GCC unroll 8") for (int i = 0; i < height; i++) {
+        row[i] = a + MIN(i, rows - 1) * a_row;
+        _Pragma("GCC unroll 3") for (int j = 0; j < vectors; j++) total[i][j] = (V){0};
+    }
+    _Pragma("GCC unroll 2") for (i8 k = 0; k < depth; k++) {
+        const V *across = (const V *)(b + k * b_step);
+        _Pragma("GCC unroll 8") for (int i = 0; i < height; i++) {
+            T x = row[i][k * a_step];
+            _Pragma("GCC unroll 3") for (int j = 0; j < vectors; j++) total[i][j] += x * across[j];
+        }
+    }
+    _Pragma("GCC unroll 8") for (int i = 0; i < height; i++) {
+        if (i >= rows) break;
+        _Pragma("GCC unroll 3") for (int j = 0; j < vectors; j++) {
+            T *out = c + i * c_row + j * LANES;
+            V sum = total[i][j];
+            if ((j + 1) * LANES <= width) {
+                if (adds) sum += *(V *)out;
+                *(V *)out = sum;
+                continue;
+            }
+            _Pragma("GCC unroll 16") for (int l = 0; l < width % LANES; l++)
+                out[l] = adds ? out[l] + sum[l] : sum[l];
+        }
+    }
+}
+
+INLINE void NAME(panel)(const int height, const int width, const int packs, i8 rows, i8 depth,
+                        const T *a, i8 a_row, i8 a_step, const T *b, i8 b_step, i8 b_column, T *c,
+                        i8 c_row, int adds) {
+    const int padded = (width + LANES - 1) / LANES * LANES;
+    T packed[DEPTH * 3 * LANES] __attribute__((aligned(64)));
+    if (packs || padded != width) {
+        for (i8 k = 0; k < depth; k++) {
+            const T *from = b + k * b_step;
+            T *to = packed + k * padded;
+            if (padded != width) *(V *)(to + padded - LANES) = (V){0};
+            if (b_column == 1)
+                __builtin_memcpy(to, from, width * sizeof(T));
+            else
+                _Pragma("GCC unroll 48") for (int j = 0; j < width; j++) to[j] = from[j * b_column];
+        }
+        b = packed, b_step = padded;
+    }
+    for (i8 i = 0; i < rows; i += height)
+        NAME(tile)(height, width, rows - i, depth, a + i * a_row, a_row, a_step, b, b_step,
+                   c + i * c_row, c_row, adds);
+}
+
+/* `rows` of the m rows of an (m, k) by (k, n) product. */
+INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, const T *a, i8 a_row,
+                          i8 a_step, const T *b, i8 b_step, i8 b_column, T *c, i8 c_row) {
+    const i8 count = (n + LANES - 1) / LANES;
+    const int vectors = count % 3 == 0 && count % 2 ? 3 : MIN(count, 2), width = vectors * LANES;
+    const int tallest = vectors == 1 ? 8 : vectors == 2 ? 6 : 4;
+    const int tiles = (m + tallest - 1) / tallest, height = (m + tiles - 1) / tiles;
+    const int packs = b_column != 1 || (m >= 32 && n > width);
+    for (i8 done = 0; done < k; done += DEPTH) {
+        const i8 depth = k <= DEPTH ? k : MIN(DEPTH, k - done);
+        const T *left = a + done * a_step, *right = b + done * b_step;
+        for (i8 j = 0; j + width <= n; j += width)
+            NAME(panel)(height, width, packs, rows, depth, left, a_row, a_step, right + j * b_column,
+                        b_step, b_column, c + j, c_row, done > 0);
+        if (n % width)
+            NAME(panel)(height, n % width, packs, rows, depth, left, a_row, a_step,
+                        right + (n - n % width) * b_column, b_step, b_column, c + n - n % width,
+                        c_row, done > 0);
+    }
+}
+
+#undef LANES
+#undef DEPTH

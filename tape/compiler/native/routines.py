@@ -1,0 +1,212 @@
+"""Kernels on stacks of matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from tape.backends import Shape
+from tape.compiler.kernels import Rows
+from tape.compiler.native import blas
+from tape.compiler.nodes import span
+
+Numbers = Callable[[int], str]
+"""Writes a size or a stride into a kernel's source."""
+
+_ROW_MAJOR, _PLAIN, _TRANSPOSED, _UPPER, _LOWER, _NOT_UNIT, _LEFT = (
+    101,
+    111,
+    112,
+    121,
+    122,
+    131,
+    141,
+)
+_LETTERS = {"f4": "s", "f8": "d"}
+
+
+class Matrices(NamedTuple):
+    shape: Shape
+    strides: Shape
+
+    @property
+    def suits_blas(self) -> bool:
+        (rows, columns), (down, across) = self.shape[-2:], self.strides[-2:]
+        return (across == 1 and down >= columns) or (down == 1 and across >= rows)
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.strides[-1] != 1 or self.strides[-2] < self.shape[-1]
+
+    def for_blas(self, n: Numbers) -> tuple[int, str]:
+        """CBLAS's flag for it, and its leading dimension."""
+        flag = _TRANSPOSED if self.is_transposed else _PLAIN
+        return flag, n(self.strides[-1 if self.is_transposed else -2])
+
+
+@dataclass(frozen=True)
+class Routine:
+    """The last of its operands is the one that it writes."""
+
+    dtype: str
+
+    name: ClassVar[str]
+    checks: ClassVar[bool] = False
+
+    @property
+    def operands(self) -> Sequence[Matrices]:
+        raise NotImplementedError
+
+    @property
+    def written(self) -> frozenset[int]:
+        return frozenset([len(self.operands) - 1])
+
+    @property
+    def work(self) -> int:
+        return math.prod(self.operands[-1].shape) * self.operands[0].shape[-1]
+
+    @property
+    def extent(self) -> int:
+        return 0
+
+    @property
+    def folds(self) -> dict[int, str]:
+        return {}
+
+    def source(self, tiled: bool, n: Numbers) -> list[str]:
+        batch = self.operands[-1].shape[:-2]
+        ranges = [
+            ("lo", "hi") if tiled and not k else ("0", n(size)) for k, size in enumerate(batch)
+        ]
+        lines = [f"for (i8 i{k}_ = {a}; i{k}_ < {b}; i{k}_++)" for k, (a, b) in enumerate(ranges)]
+        lines.append("{")
+        for slot, operand in enumerate(self.operands):
+            shift = "".join(f" + i{k}_ * {n(s)}" for k, s in enumerate(operand.strides[:-2]))
+            lines.append(f"{self.dtype} *p{slot} = ({self.dtype} *)w[{slot}].at{shift};")
+        return [*lines, *self.on_one(tiled and not batch, n), "}"]
+
+    def on_one(self, tiled: bool, n: Numbers) -> list[str]:
+        """The code for one matrix of each stack."""
+        raise NotImplementedError
+
+    def library(self, name: str, parameters: str) -> str:
+        """A routine of the BLAS, with `I` for its integers. `Library` binds it by its name."""
+        found = blas.find()
+        assert found is not None
+        name = name.replace("?", _LETTERS[self.dtype])
+        types = parameters.replace("I", found.integer).replace("T", self.dtype)
+        return f"((void (*)({types}))blas_{name})"
+
+
+@dataclass(frozen=True)
+class _Multiplication(Routine):
+    left: Matrices
+    right: Matrices
+    result: Matrices
+
+    @property
+    def operands(self) -> Sequence[Matrices]:
+        return self.left, self.right, self.result
+
+    @property
+    def sizes(self) -> Shape:
+        return *self.left.shape[-2:], self.result.shape[-1]
+
+
+class Product(_Multiplication):
+    """By `product.h`. It can be part of a band, as a call of BLAS cannot."""
+
+    name = "small matrix product"
+
+    @property
+    def extent(self) -> int:
+        return self.result.shape[0]
+
+    @property
+    def fewest_rows(self) -> int:
+        return 1 if len(self.result.shape) > 2 else 96
+
+    @property
+    def rows(self) -> list[Rows | None]:
+        rows: list[Rows | None] = [
+            (x.strides[0], *span(x.shape[1:], x.strides[1:])) for x in self.operands
+        ]
+        return rows if len(self.result.shape) > 2 else [rows[0], None, rows[2]]
+
+    def on_one(self, tiled: bool, n: Numbers) -> list[str]:
+        (m, k, columns), (a, b, c) = self.sizes, [x.strides[-2:] for x in self.operands]
+        start = f"p0 += lo * {a[0]}, p2 += lo * {c[0]};" if tiled else ""
+        rows = "hi - lo" if tiled else m
+        given = f"p0, {a[0]}, {a[1]}, p1, {b[0]}, {b[1]}, p2, {c[0]}"
+        return [start, f"product_{self.dtype}({m}, {k}, {columns}, {rows}, {given});"]
+
+
+class BlasProduct(_Multiplication):
+    name = "BLAS gemm"
+
+    def on_one(self, tiled: bool, n: Numbers) -> list[str]:
+        gemm = self.library("cblas_?gemm", "int, int, int, I, I, I, T, T *, I, T *, I, T, T *, I")
+        (a, lda), (b, ldb), (m, k, columns) = (
+            self.left.for_blas(n),
+            self.right.for_blas(n),
+            self.sizes,
+        )
+        sizes, ldc = f"{n(m)}, {n(columns)}, {n(k)}", n(self.result.strides[-2])
+        return [f"{gemm}({_ROW_MAJOR}, {a}, {b}, {sizes}, 1, p0, {lda}, p1, {ldb}, 0, p2, {ldc});"]
+
+
+@dataclass(frozen=True)
+class Cholesky(Routine):
+    """In place. The lower triangle in C order is the upper one to LAPACK."""
+
+    matrices: Matrices
+    check: int
+
+    name = "LAPACK potrf"
+    checks = True
+
+    @property
+    def operands(self) -> Sequence[Matrices]:
+        return (self.matrices,)
+
+    def on_one(self, tiled: bool, n: Numbers) -> list[str]:
+        found = blas.find()
+        assert found is not None
+        potrf = self.library("?potrf_", "const char *, I *, T *, I *, I *, u8")
+        return [
+            f"{found.integer} size = {n(self.matrices.shape[-1])}, info = 0;",
+            f'{potrf}("U", &size, p0, &size, &info, 1);',
+            f"if (info) return {n(self.check + 1)};",
+            "for (i8 i = 0; i < size; i++)",
+            "for (i8 j = i + 1; j < size; j++) p0[i * size + j] = 0;",
+        ]
+
+
+@dataclass(frozen=True)
+class Substitution(Routine):
+    """`x = inv(triangle) @ x`, in place."""
+
+    triangle: Matrices
+    x: Matrices
+    lower: bool
+    check: int
+
+    name = "BLAS trsm"
+    checks = True
+
+    @property
+    def operands(self) -> Sequence[Matrices]:
+        return self.triangle, self.x
+
+    def on_one(self, tiled: bool, n: Numbers) -> list[str]:
+        trsm = self.library("cblas_?trsm", "int, int, int, int, int, I, I, T, T *, I, T *, I")
+        (flag, lda), (rows, columns) = self.triangle.for_blas(n), map(n, self.x.shape[-2:])
+        half = _LOWER if self.lower != self.triangle.is_transposed else _UPPER
+        options = f"{_ROW_MAJOR}, {_LEFT}, {half}, {flag}, {_NOT_UNIT}"
+        return [
+            f"for (i8 i = 0; i < {rows}; i++)",
+            f"if (p0[i * ({lda} + 1)] == 0) return {n(self.check + 1)};",
+            f"{trsm}({options}, {rows}, {columns}, 1, p0, {lda}, p1, {columns});",
+        ]

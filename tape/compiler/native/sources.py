@@ -1,0 +1,126 @@
+"""The C for a program's kernels, in a few files that can be compiled at once."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from tape.compiler.expressions import LIBM
+from tape.compiler.kernels import Loop
+from tape.compiler.native.loops import loop_source
+from tape.compiler.native.routines import Product
+from tape.compiler.native.toolchain import has_vector_form
+
+Use = tuple[Any, bool]
+"""A kernel, and whether it is run in tiles."""
+
+_MOST_SHAPES = 6
+"""A kernel that is used with more sizes than this takes them as operands."""
+_LINES_FOR_A_FILE = 150
+_BINARY = ("pow", "atan2", "hypot", "fmod")
+
+
+@dataclass(slots=True)
+class Entry:
+    """How to call a kernel."""
+
+    file: int
+    name: str
+    numbers: list[int]
+    """Words that follow its operands."""
+
+
+def write(uses: Iterable[Use], most_files: int) -> tuple[list[tuple[str, bool]], dict[Use, Entry]]:
+    """Each file, with whether it may fuse products and sums; and each kernel's entry."""
+    families: defaultdict[str, list[tuple[Use, list[int]]]] = defaultdict(list)
+    for use in uses:
+        text, numbers = _generic(use)
+        families[text].append((use, numbers))
+    bodies: dict[str, list[tuple[Use, list[int]]]] = {}
+    for text, members in families.items():
+        if len(members) > _MOST_SHAPES or not members[0][1]:
+            bodies[text] = members
+            continue
+        for use, _ in members:
+            bodies.setdefault(_body(use, str), []).append((use, []))
+    sources: list[tuple[str, bool]] = []
+    entries: dict[Use, Entry] = {}
+    for fuses in (False, True):
+        own = [
+            text for text, members in bodies.items() if (type(members[0][0][0]) is Product) == fuses
+        ]
+        for share in _divide(own, most_files):
+            for k, text in enumerate(share):
+                entries |= {use: Entry(len(sources), f"k{k}", n) for use, n in bodies[text]}
+            sources.append((_file(share), fuses))
+    return sources, entries
+
+
+def _body(use: Use, n: Any) -> str:
+    kernel, tiled = use
+    return "\n".join(
+        loop_source(kernel, tiled, n) if type(kernel) is Loop else kernel.source(tiled, n)
+    )
+
+
+def _generic(use: Use) -> tuple[str, list[int]]:
+    """Its text with no sizes or strides in it, and those."""
+    kernel, numbers = use[0], list[int]()
+
+    def variable(value: int) -> str:
+        numbers.append(value)
+        return f"n{len(numbers) - 1}"
+
+    text = _body(use, variable)
+    first = len(kernel.strides if type(kernel) is Loop else kernel.operands)
+    head = [f"const i8 n{k} = w[{first + k}].i8;\n" for k in range(len(numbers))]
+    return "".join(head) + text, numbers
+
+
+def _divide(texts: list[str], most: int) -> list[list[str]]:
+    def cost(text: str) -> int:
+        return text.count("\n") + 100 * text.count("product_") + 30 * text.count("omp simd")
+
+    count = min(most, len(texts), 1 + sum(map(cost, texts)) // _LINES_FOR_A_FILE)
+    shares: list[list[str]] = [[] for _ in range(count)]
+    loads = [0] * count
+    for text in sorted(texts, key=cost, reverse=True):
+        k = loads.index(min(loads))
+        shares[k].append(text)
+        loads[k] += cost(text)
+    return shares
+
+
+def _file(bodies: list[str]) -> str:
+    code = "\n".join(f"KERNEL(k{k}) {{\n{body}\nreturn 0;\n}}\n" for k, body in enumerate(bodies))
+    words = set(re.findall(r"[A-Za-z_]\w+", code))
+    parts = [header("elements.h")]
+    parts += [
+        f"typedef struct {{ u1 bytes[{w[1:]}]; }} {w};"
+        for w in sorted(words)
+        if re.fullmatch(r"V\d+", w)
+    ]
+    parts += [f"void *{word};" for word in sorted(words) if word.startswith("blas_")]
+    for dtype, suffix in (("f4", "f"), ("f8", "")):
+        parts += [_declaration(f, dtype, suffix) for f in LIBM.values() if f + suffix in words]
+        if f"product_{dtype}" in words:
+            names = f"#define T {dtype}\n#define V {dtype}v\n#define NAME(f) f##_{dtype}"
+            parts += names, header("product.h"), "#undef T\n#undef V\n#undef NAME"
+    return "\n".join([*parts, code])
+
+
+def _declaration(function: str, dtype: str, suffix: str) -> str:
+    arity = 1 + (function in _BINARY)
+    vector = ', simd("notinbranch")' * has_vector_form(function + suffix, dtype, arity)
+    signature = f"{dtype} {function}{suffix}({', '.join([dtype] * arity)})"
+    return f"__attribute__((const, nothrow{vector})) {signature};"
+
+
+@cache
+def header(name: str) -> str:
+    return files("tape.compiler.native").joinpath(name).read_text()

@@ -1,0 +1,336 @@
+"""The back end whose arrays are symbols. See Note [Tracing].
+
+Nothing is computed while tracing unless Python asks for a value, or an op's result has a shape that
+only values can tell. Then the calls so far are run, on the inputs of the call being traced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tape._variable import Variable, VariableStorage
+from tape.backends import Array, DType, Kernel, Shape
+from tape.compiler import layouts
+from tape.compiler.graph import WRITES, Call, Graph
+from tape.compiler.randomness import Streams
+from tape.compiler.replay import Values, execute, last_uses
+from tape.core import recording
+from tape.core.gradient_tape import NO_ATTRS
+from tape.core.op import Kind
+from tape.core.operation import PRIMITIVES
+from tape.core.saved import same_bits, snapshot
+from tape.core.symbols import SYMBOLS, Form, Layout, Place, Symbol, layout, layout_of
+from tape.core.tensor import Tensor, next_id, wrap
+from tape.errors import TapeError
+
+MOST_CALLS = 2_000_000
+
+_VIEWS = frozenset(name for name, operation in PRIMITIVES.items() if operation.op.view)
+_SYMBOLS = frozenset(SYMBOLS)
+_KEEP_ORDER = {"order": "K"}
+_WHOLE = {"window": None, "key": ...}
+_INDEXING = frozenset({"gather", "written_last", "bin_sums", *WRITES})
+
+
+class Untraceable(BaseException):
+    """The function must run eagerly. This is no Exception, so that it cannot catch it itself."""
+
+
+class Trace:
+    name = "cpu"
+    depth = 1  # above any device, and below any vmap
+
+    def __init__(
+        self, value_of: Callable[[Variable], Array], streams: Streams, follows_indices: bool
+    ) -> None:
+        self.since = next_id()
+        self._value_of, self.streams, self.follows_indices = value_of, streams, follows_indices
+        self.graph = Graph()
+        self.dropped: set[int] = set()
+        self.variables: dict[int, tuple[Variable, Tensor, Symbol]] = {}
+        """Each Variable that has been used, with its shadow and the input that this began as."""
+        self.shown: list[Symbol] = []
+        self.failure: str | None = None
+        """Set once an op has raised. If the function still returns, the trace has a gap."""
+        self._values = Values(self.graph)
+        self._done = 0  # calls that have been run
+        self._results: dict[Any, Sequence[Layout]] = {}
+        self._constants: dict[Any, Place] = {}
+
+    def input(self, array: Array, form: Form = Form.ARRAY) -> Symbol:
+        """A symbol for what may differ between calls. `array` has no gaps."""
+        x = self._new(layouts.dense(array.dtype, array.shape, layouts.dense_order(array), form))
+        self.graph.inputs.append(x.place[0])
+        self._values[x.place[0]] = array
+        return x
+
+    def run(self, name: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        if recording.frame().trace is not self:
+            _refuse_stray()
+        if name in _VIEWS:
+            return self._view(name, operands[0], attrs)
+        places = []
+        key: list[Any] = [name]
+        for x in operands:
+            if type(x) in _SYMBOLS:
+                if x.backend is not self:
+                    _refuse_stray()
+                places.append(x.place)
+                key.append(x.place[2])
+            elif type(x) is np.ndarray:
+                places.append(self._constant(x))
+                key.append(layout_of(x))
+            else:
+                places.append(x)
+                key.append(type(x))
+        if name in WRITES:
+            places[0], attrs = self._target(operands[0], attrs, len(operands) > 2)
+            key[1] = places[0][2]
+        if attrs:
+            key.append(repr(attrs) if name in _INDEXING else tuple(attrs.values()))
+        known = self._results.get(signature := tuple(key))
+        if known is None:
+            return self._first_run(name, tuple(places), attrs, signature)
+        return self._record(name, tuple(places), attrs, known)
+
+    def _record(
+        self, name: str, places: tuple[Any, ...], attrs: Mapping[str, Any], known: Sequence[Layout]
+    ) -> Any:
+        """Add a call whose one result, if it has any, is known to have this layout."""
+        graph = self.graph
+        if len(graph.calls) >= MOST_CALLS:
+            raise TapeError(
+                f"tape.function unrolls loops, and this trace has passed {MOST_CALLS:,} ops. "
+                "Compile one step instead, and run tape.iterate(tape.function(step), state, n)."
+            )
+        check = None
+        if name in _INDEXING and any(map(self._varies, places[1 + (name in WRITES) :])):
+            check = self._check(None)
+        if not known:
+            graph.calls.append(Call(name, places, attrs, (), check))
+            return None
+        result = self._new(known[0])
+        graph.calls.append(Call(name, places, attrs, (result.place[0],), check))
+        return result
+
+    def _first_run(
+        self, name: str, places: tuple[Any, ...], attrs: Mapping[str, Any], signature: Any
+    ) -> Any:
+        """Find an op's layout from a run on zeros if that can tell it, else from its values."""
+        if name == "draw":
+            return self._draw(places[0][2], attrs)
+        given = [k if type(k) is Layout else x for x, k in zip(places, signature[1:], strict=False)]
+        indices = given[1 + (name in WRITES) :] if name != "written_last" else given
+        by_mask = name in _INDEXING and any(x.dtype == bool for x in indices)
+        general = name == "opaque" or PRIMITIVES[name].op.kind is Kind.GENERAL
+        if not general and not (
+            by_mask and (name not in WRITES or getattr(given[1], "size", 1) != 1)
+        ):
+            try:
+                result = layouts.rehearse(name, given, attrs)
+            except Exception:  # zeros may be at fault, so let the values decide
+                result = ()
+            if not isinstance(result, tuple):
+                known = self._results[signature] = (
+                    () if result is None else (layouts.dense_like(result),)
+                )
+                return self._record(name, places, attrs, known)
+        return self._run_now(Call(name, places, attrs, ()))
+
+    def _draw(self, like: Layout, attrs: Mapping[str, Any]) -> Any:
+        """Every run draws anew, so the generator must be one that outlives the call."""
+        stream = attrs["rng"].bit_generator
+        if not self.streams.holds(stream):
+            self.give_up("it draws from a generator that is not an argument or a plain closure")
+        call = Call("draw", (self._constant(like.phantom),), attrs, ())
+        with self.streams.drawing(stream):
+            return self._run_now(call)
+
+    def _run_now(self, call: Call) -> Any:
+        operands = self._evaluated(call)
+        try:
+            with recording.inside(recording.Frame(quiet=True)):
+                found = PRIMITIVES[call.name].host_kernel(*operands, **call.attrs)
+        except Exception as error:  # the function may catch this, and go on
+            self.failure = f"it catches a {type(error).__name__} from {call.name}"
+            raise
+        arrays = () if found is None else found if isinstance(found, tuple) else (found,)
+        results = [self._new(layouts.dense_like(array)) for array in arrays]
+        call = call._replace(results=tuple([x.place[0] for x in results]), check=self._check(None))
+        self.graph.calls.append(call)
+        self._values.store(call, arrays)
+        self._done = len(self.graph.calls)
+        return tuple(results) if isinstance(found, tuple) else results[0] if results else None
+
+    def _evaluated(self, call: Call) -> list[Any]:
+        """The operands of a call, once all before it have run."""
+        values, waiting = self._values, self.graph.calls[self._done :]
+        gone = self.dropped - {place[0] for place in call.places()}
+        with np.errstate(all="ignore"):
+            for earlier, dead in zip(waiting, last_uses(waiting, gone), strict=True):
+                try:
+                    values.store(earlier, execute(earlier, values.operands(earlier)))
+                except (IndexError, ValueError, OverflowError):
+                    self.give_up("")  # too late to raise it where the function expects it
+                self._done += 1
+                for number in dead:
+                    if number not in self.graph.constants:
+                        del values[number]
+        for number in gone:
+            values.pop(number, None)
+        self.dropped -= gone
+        return values.operands(call)
+
+    def _check(self, expected: bytes | None) -> int:
+        self.graph.path.append(expected)
+        return len(self.graph.path) - 1
+
+    def _new(self, known: Layout) -> Symbol:
+        buffers = self.graph.buffers
+        buffers.append(known)
+        return SYMBOLS[known.form](self, (len(buffers) - 1, 0, known), None)
+
+    def _varies(self, operand: Any) -> bool:
+        return type(operand) is tuple and operand[0] not in self.graph.constants
+
+    def _constant(self, array: Array) -> Place:
+        """Its owner may change a plain array, so it is copied: once, and without any repeats."""
+        compact = _without_repeats(array)
+        if compact.size >= 256:
+            compact = snapshot(compact)
+        key = id(compact) if compact.size >= 256 else (compact.tobytes(), compact.dtype)
+        if (place := self._constants.get((key, compact.shape, array.shape))) is None:
+            kept = compact if compact.size >= 256 else compact.copy()
+            number, whole = len(self.graph.buffers), layouts.dense_like(kept)
+            self.graph.buffers.append(whole)
+            self.graph.constants[number] = self._values[number] = kept
+            steps = tuple([s * (n > 1) for s, n in zip(whole.strides, kept.shape, strict=True)])
+            seen = layout(array.dtype, array.shape, steps, False, Form.ARRAY)
+            place = self._constants[key, compact.shape, array.shape] = number, 0, seen
+        return place
+
+    def _view(self, name: str, x: Symbol, attrs: Mapping[str, Any]) -> Any:
+        if name == "getitem":
+            place, is_scalar = layouts.index(x.place, attrs["key"])
+            if is_scalar:
+                known = layouts.dense(x.dtype, (), None, Form.SCALAR)
+                return self._record("copy", (place,), _KEEP_ORDER, (known,))
+        elif name == "strided":
+            return attrs["window"].of(x)
+        elif found := layouts.view(name, x.place[2], tuple(attrs.items())):
+            place = x.place[0], x.place[1] + found[0], found[1]
+        else:
+            return self._view(name, x.copy("C"), attrs)
+        return SYMBOLS[place[2].form](self, place, _owner(x))
+
+    def _target(self, x: Symbol, attrs: Mapping[str, Any], fancy: bool) -> tuple[Place, Any]:
+        """Where a write goes, with its window and any basic key worked in."""
+        place = x.place if attrs["window"] is None else attrs["window"].of(x).place
+        if fancy:
+            return place, {"window": None, "key": attrs["key"]}
+        return layouts.index(place, attrs["key"])[0], _WHOLE
+
+    # What the core asks of a trace.
+
+    def adopt(self, array: Array) -> Symbol:
+        known = layouts.dense_like(array)
+        return self._record("copy", (self._constant(array),), _KEEP_ORDER, (known,))  # type: ignore[no-any-return]
+
+    def shadow(self, variable: Variable) -> Tensor:
+        if variable._id not in self.variables:
+            with recording.inside(recording.Frame(quiet=True)):
+                value = self._value_of(variable)
+            if type(value) is not np.ndarray:
+                self.give_up("it uses a Variable that is on another device")
+            shadow = wrap(self.input(value))
+            shadow._storage = VariableStorage(self.since)
+            self.variables[variable._id] = variable, shadow, shadow._data
+        return self.variables[variable._id][1]
+
+    def glance(self, array: Symbol) -> Array:
+        self.shown.append(array)
+        return self._value(array)
+
+    def to_host(self, array: Symbol) -> Array:
+        value = self._value(array)
+        check = self._check(np.asarray(value).tobytes())
+        self.graph.calls.append(Call("guard", (array.place,), NO_ATTRS, (), check))
+        return value
+
+    def _value(self, x: Symbol) -> Array:
+        if recording.frame().trace is not self:
+            _refuse_stray()
+        (value,) = self._evaluated(Call("guard", (x.place,), NO_ATTRS, ()))
+        return np.array(value)[()] if x.is_scalar else value
+
+    def forget(self) -> None:
+        self.graph.calls.append(Call("forget", (), NO_ATTRS, ()))
+
+    def give_up(self, reason: str) -> NoReturn:
+        raise Untraceable(reason)
+
+    def close(self) -> None:
+        """Let go of everything, since a stray symbol may keep the trace itself alive."""
+        self.graph = Graph()
+        self._values = Values(self.graph)
+        del self._value_of, self.streams
+        for held in (self.variables, self.shown, self._results, self._constants, self.dropped):
+            held.clear()
+
+    # The Backend protocol.
+
+    def owns(self, array: Array) -> bool:
+        return isinstance(array, Symbol) and array.backend is self
+
+    def kernel(self, name: str, reference: Kernel) -> Kernel:
+        return partial(self._kernel, name)
+
+    def _kernel(self, name: str, /, *operands: Any, **attrs: Any) -> Any:
+        return self.run(name, operands, attrs)
+
+    def empty(self, shape: Shape, dtype: DType) -> Symbol:
+        return self.adopt(layouts.dense(dtype, shape).phantom)
+
+    def copy(self, array: Symbol, order: str = "K") -> Symbol:
+        return array.copy(order)  # type: ignore[no-any-return]
+
+    def address(self, array: Symbol) -> int:
+        return array.place[1]
+
+    def strided(
+        self, flat: Symbol, offset: int, shape: Shape, strides: Shape, writeable: bool
+    ) -> Symbol:
+        if not flat.flags.c_contiguous:
+            flat = flat.copy()
+        size, (number, start, _) = flat.itemsize, flat.place
+        steps = tuple([stride * size for stride in strides])
+        seen = layout(flat.dtype, shape, steps, writeable, Form.ARRAY)
+        return Symbol(self, (number, start + offset * size, seen), _owner(flat))
+
+
+def _owner(x: Symbol) -> Symbol:
+    return x if x.base is None else x.base
+
+
+def _without_repeats(array: Array) -> Array:
+    """`array`, with a length of 1 for the axes along which it is a broadcast, or for all."""
+    if array.size <= 1:
+        return array
+    array = array[tuple([slice(None if step else 1) for step in array.strides])]
+    first = array[(slice(1),) * array.ndim]
+    middle = array[tuple([slice(n // 2, n // 2 + 1) for n in array.shape])]
+    if same_bits(first, middle) and same_bits(array, np.broadcast_to(first, array.shape)):
+        return first
+    return array
+
+
+def _refuse_stray() -> NoReturn:
+    raise TapeError(
+        "A Tensor that was made while tape.function traced was used after the trace, or in "
+        "another thread. It has no value there. Return it from the function, or keep it in a "
+        "Variable."
+    )

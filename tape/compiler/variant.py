@@ -1,0 +1,126 @@
+"""One trace of a function, ready to run."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tape._variable import Variable
+from tape.backends import Array
+from tape.compiler.arguments import Arguments
+from tape.compiler.capture import Capture
+from tape.compiler.explain import report
+from tape.compiler.graph import Diverged
+from tape.compiler.native import blas
+from tape.compiler.native.program import Program, Workspace
+from tape.compiler.native.toolchain import NoCompilerError, find_compiler
+from tape.compiler.pipeline import schedule
+from tape.compiler.replay import Replay
+from tape.compiler.tracer import Untraceable
+from tape.core import storage, writes
+from tape.core.symbols import Form
+from tape.core.tensor import Tensor, wrap
+
+if TYPE_CHECKING:
+    from tape.compiler.adjoint import Adjoint
+
+_SAID: list[str] = []
+
+
+class Variant:
+    def __init__(self, captured: Capture, idle: list[Workspace], adjoint: Adjoint | None) -> None:
+        graph = captured.graph
+        self.since, self.path, self.build = captured.since, graph.path, captured.build
+        self.variables, self.written = captured.variables, captured.written
+        self.assigned, self.streams = captured.assigned, captured.streams
+        self.adjoint: Any = adjoint
+        self.count = len(graph.outputs) - len(self.written) - len(self.assigned)
+        """Of the outputs, how many are results."""
+        self._scalars = [(k, place[2]) for k, place in enumerate(graph.outputs) if place[2].form]
+        self.tensors = [k for k in captured.tensors if graph.outputs[k][2].form is not Form.WEAK]
+        self.program: Callable[[Sequence[Array]], list[Array]]
+        try:
+            find_compiler()
+            plan = schedule(graph, blas.threads())
+            self.program, self.report = Program(graph, plan, idle), report(graph, plan)
+        except NoCompilerError as error:
+            _warn_once(str(error))
+            self.program, self.report = Replay(graph), report(graph, None)
+
+    def forks_from(self, other: Variant, check: int) -> bool:
+        """Whether it may fit inputs on which `other` got as far as this check, and failed it."""
+        ours, theirs = self.path[: check + 1], other.path[: check + 1]
+        return ours[:check] == theirs[:check] and (ours != theirs or theirs[check] is None)
+
+    def run(self, arguments: Arguments) -> list[Any]:
+        """The outputs. Nothing is changed yet, so a failed check may still choose another way."""
+        inputs = arguments.arrays
+        if self.variables:
+            inputs = [*inputs, *map(arguments.value_of, self.variables)]
+        if self.written:
+            self._check_apart(arguments.leaves)
+        outputs = (
+            self._drawing(inputs, arguments.rehearsal) if self.streams else self.program(inputs)
+        )
+        for k, layout in self._scalars:
+            outputs[k] = layout.present(outputs[k])
+        return outputs
+
+    def _drawing(self, inputs: Sequence[Array], puts_back: bool) -> list[Array]:
+        states = [stream.state for stream in self.streams]
+        try:
+            return self.program(inputs)
+        except Diverged:
+            puts_back = True
+            raise
+        finally:
+            for stream, state in zip(self.streams, states, strict=True) if puts_back else ():
+                stream.state = state
+
+    def finish(self, arguments: Arguments, outputs: list[Any]) -> Any:
+        """Make the writes, and return the result."""
+        if self.written or self.assigned:
+            self._write(arguments, outputs)
+        if arguments.has_tensors:
+            for k in self.tensors:
+                outputs[k] = wrap(outputs[k])
+        return self.build(outputs + arguments.leaves)
+
+    def _write(self, arguments: Arguments, outputs: Sequence[Any]) -> None:
+        targets = [arguments.leaves[k] for k in self.written] + self.assigned
+        for target, value in zip(targets, outputs[self.count :], strict=True):
+            if type(target) is Variable:
+                writes.check(target, value)
+                writes.replace(target, wrap(value))
+            else:
+                target[...] = value
+
+    def _check_apart(self, leaves: Sequence[Any]) -> None:
+        """The trace took each argument to have memory of its own."""
+        for k in self.written:
+            target = leaves[k]
+            if not target.flags.writeable:
+                raise ValueError("assignment destination is read-only")
+            others = [*leaves[:k], *leaves[k + 1 :], *self.variables]
+            if any(_overlaps(target, other) for other in others):
+                raise Untraceable("it writes to an argument that shares memory with another")
+
+
+def _overlaps(a: Any, b: Any) -> bool:
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return storage.base_of(a) is storage.base_of(b) and np.may_share_memory(a, b)
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
+
+
+def _warn_once(reason: str) -> None:
+    if not _SAID:
+        _SAID.append(reason)
+        warnings.warn(
+            f"tape.function replays its traces through NumPy, which is slower, because {reason}. "
+            "Install gcc or clang, or name one in CC.",
+            RuntimeWarning,
+            stacklevel=6,
+        )
