@@ -18,7 +18,7 @@ from tape.compiler.dead_code import remove_dead_calls
 from tape.compiler.graph import Graph
 from tape.compiler.numbers import number
 from tape.compiler.randomness import Streams
-from tape.compiler.tracer import Trace, Untraceable
+from tape.compiler.tracer import FAILS_LATE, Trace, Untraceable
 from tape.core import nest, recording
 from tape.core.symbols import Form, Symbol
 from tape.core.tensor import Tensor, current, wrap
@@ -47,18 +47,20 @@ class Capture:
     """Makes the result from the graph's outputs, followed by the arguments' leaves."""
 
 
-def capture(f: Callable[..., Any], arguments: Arguments) -> Capture:
+def capture(f: Callable[..., Any], arguments: Arguments, *cautions: str) -> Capture:
+    """Trace `f`, and again with more caution if a shortcut of the tracer's is what stopped it."""
     try:
-        return _capture(f, arguments, follows_indices=True)
+        return _capture(f, arguments, cautions)
     except Untraceable as refusal:
-        if str(refusal) != ALIASES_ROW:
+        reason = str(refusal)
+        if reason in cautions or reason not in (ALIASES_ROW, FAILS_LATE):
             raise
-    return _capture(f, arguments, follows_indices=False)
+    return capture(f, arguments, *cautions, reason)
 
 
-def _capture(f: Callable[..., Any], arguments: Arguments, follows_indices: bool) -> Capture:
+def _capture(f: Callable[..., Any], arguments: Arguments, cautions: Sequence[str]) -> Capture:
     outside, streams = recording.frame(), Streams(f, arguments.args, arguments.kwargs)
-    trace = Trace(arguments.value_of, streams, follows_indices)
+    trace = Trace(arguments.value_of, streams, cautions)
     frame = recording.Frame(
         quiet=outside.quiet or bool(outside.recorders),
         sealed=outside.sealed + outside.recorders,

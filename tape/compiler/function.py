@@ -18,7 +18,7 @@ from tape.compiler.arguments import Arguments, Counter
 from tape.compiler.capture import capture
 from tape.compiler.graph import Diverged
 from tape.compiler.native.program import Workspace
-from tape.compiler.tracer import Untraceable
+from tape.compiler.tracer import FAILS_LATE, Untraceable
 from tape.compiler.variant import Variant
 from tape.core.recording import frame
 
@@ -132,11 +132,15 @@ class Function:
             variant = self._trace(family, arguments)
             try:
                 outputs = variant.run(arguments)
-            except Diverged as failure:  # an error to raise, or a guard that rounding decides
-                family.traces -= variant.path[failure.check] is None
-                raise Untraceable("") from None
-            family.variants = variant, *family.variants
-            return variant, outputs
+            except Diverged as failure:
+                failed = variant.path[failure.check]
+            else:
+                family.variants = variant, *family.variants
+                return variant, outputs
+            if failed is None:  # not a guard that rounding decides, but an error to raise
+                family.traces -= 1
+                capture(self._f, arguments, FAILS_LATE)
+            raise Untraceable("")
 
     def _family(self, signature: Any) -> Family:
         families = self._families

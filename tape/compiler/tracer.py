@@ -6,7 +6,7 @@ only values can tell. Then the calls so far are run, on the inputs of the call b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -26,8 +26,10 @@ from tape.core.saved import same_bits, snapshot
 from tape.core.symbols import SYMBOLS, Form, Layout, Place, Symbol, layout, layout_of
 from tape.core.tensor import Tensor, next_id, wrap
 from tape.errors import TapeError
+from tape.ops.indexing import ALIASES_ROW
 
 MOST_CALLS = 2_000_000
+FAILS_LATE = "an op that was put off failed, after the place where the error belongs"
 
 _VIEWS = frozenset(name for name, operation in PRIMITIVES.items() if operation.op.view)
 _SYMBOLS = frozenset(SYMBOLS)
@@ -45,10 +47,13 @@ class Trace:
     depth = 1  # above any device, and below any vmap
 
     def __init__(
-        self, value_of: Callable[[Variable], Array], streams: Streams, follows_indices: bool
+        self, value_of: Callable[[Variable], Array], streams: Streams, cautions: Container[str]
     ) -> None:
+        """`cautions` are the reasons why earlier tries gave up, which this one avoids."""
         self.since = next_id()
-        self._value_of, self.streams, self.follows_indices = value_of, streams, follows_indices
+        self._value_of, self.streams = value_of, streams
+        self.follows_indices = ALIASES_ROW not in cautions
+        self._defers = FAILS_LATE not in cautions
         self.graph = Graph()
         self.dropped: set[int] = set()
         self.variables: dict[int, tuple[Variable, Tensor, Symbol]] = {}
@@ -126,7 +131,7 @@ class Trace:
         given = [k if type(k) is Layout else x for x, k in zip(places, signature[1:], strict=False)]
         indices = given[1 + (name in WRITES) :] if name != "written_last" else given
         by_mask = name in _INDEXING and any(x.dtype == bool for x in indices)
-        general = name == "opaque" or PRIMITIVES[name].op.kind is Kind.GENERAL
+        general = not self._defers or name == "opaque" or PRIMITIVES[name].op.kind is Kind.GENERAL
         if not general and not (
             by_mask and (name not in WRITES or getattr(given[1], "size", 1) != 1)
         ):
@@ -175,7 +180,7 @@ class Trace:
                 try:
                     values.store(earlier, execute(earlier, values.operands(earlier)))
                 except (IndexError, ValueError, OverflowError):
-                    self.give_up("")  # too late to raise it where the function expects it
+                    self.give_up(FAILS_LATE)
                 self._done += 1
                 for number in dead:
                     if number not in self.graph.constants:

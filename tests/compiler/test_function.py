@@ -1,0 +1,543 @@
+"""What a user of `tape.function` can rely on."""
+
+import collections
+import dataclasses
+import gc
+import math
+import pickle
+import random
+import signal
+import threading
+import types
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tape
+import tape.numpy as tnp
+from tape.compiler import function as function_module
+from tape.compiler import tracer, variant
+from tape.compiler.native import table
+
+X = np.array([0.5, -1.0, 2.0, 0.25, 3.0, -0.75])
+
+
+def counted(f):
+    """`f` compiled, with a list that grows whenever its Python runs."""
+    runs = []
+
+    def noted(*args, **kwargs):
+        runs.append(1)
+        return f(*args, **kwargs)
+
+    return tape.function(noted), runs
+
+
+class TestSignatures:
+    def test_floats_are_inputs_and_ints_are_not(self):
+        f, runs = counted(lambda x, scale, n=1: x[:n] * scale)
+        assert_array_equal(f(X, 2.0, n=2), [1, -2])
+        assert_array_equal(f(-X, 3.0, n=2), [-1.5, 3])
+        assert len(runs) == 1
+        assert_array_equal(f(X, 2.0, n=3), [1, -2, 4])
+        assert len(runs) == 2
+
+    def test_values_that_only_compare_equal_are_told_apart(self):
+        f = tape.function(lambda x, n: x * n)
+        flags = np.array([True, False])
+        assert [f(flags, n).dtype for n in (True, 1, 1.0)] == [bool, np.int64, np.float64]
+
+    def test_a_float_keeps_float32_as_it_does_in_numpy(self):
+        def f(x, h):
+            return x * (h / 2 + 1), x * np.exp(h), h * h, isinstance(h, float)
+
+        for ours, theirs in zip(
+            *(g(np.ones(5, "f"), 0.3) for g in (tape.function(f), f)), strict=True
+        ):
+            assert type(ours) is type(theirs)
+            assert_allclose(ours, theirs, rtol=1e-6, strict=True)
+
+    def test_nests_are_mirrored(self):
+        Pair = collections.namedtuple("Pair", "a b")
+        Model = dataclasses.make_dataclass("Model", ["w", "name"])
+        f = tape.function(lambda m, p: {"m": Model(m.w * p.a, m.name), "p": Pair(None, [p.b + 1])})
+        for scale in (2.0, 3.0):
+            result = f(Model(X, "net"), Pair(scale, X))
+            assert_array_equal(result["m"].w, X * scale)
+            assert (result["m"].name, result["p"].a) == ("net", None)
+            assert_array_equal(result["p"].b[0], X + 1)
+
+    @pytest.mark.parametrize("view", [np.s_[...], np.s_[::-1], np.s_[:, ::2], np.s_[:0]])
+    @pytest.mark.parametrize("order", "CF")
+    def test_any_layout_is_taken_and_numpys_is_returned(self, view, order):
+        x = np.arange(48.0).reshape(6, 8).copy(order)[view]
+        ours, theirs = tape.function(lambda x: x * 2)(x), x * 2
+        assert_array_equal(ours, theirs, strict=True)
+        assert ours.flags.f_contiguous == theirs.flags.f_contiguous
+
+    def test_tensors_give_tensors_and_arrays_give_arrays(self):
+        f = tape.function(lambda x: (x + 1, x.sum()))
+        assert [type(y) for y in f(X)] == [np.ndarray, np.float64]
+        assert [type(y) for y in f(tape.tensor(X))] == [tape.Tensor] * 2
+
+    def test_the_cache_is_bounded_and_keeps_what_is_in_use(self, monkeypatch):
+        monkeypatch.setattr(function_module, "MOST_SIGNATURES", 3)
+        f, runs = counted(lambda x, n: x * n)
+        for n in (2, 3, 2, 4, 2, 5, 2):
+            f(X, n)
+        assert len(runs) == 4
+        f(X, 3)
+        assert len(runs) == 5
+
+    def test_an_argument_that_could_change_unseen_runs_eagerly(self):
+        f, settings = tape.function(lambda x, s: x * s.k), types.SimpleNamespace(k=2)
+        with pytest.warns(RuntimeWarning, match="SimpleNamespace"):
+            f(X, settings)
+        settings.k = 3
+        assert_array_equal(f(X, settings), 3 * X)
+
+    def test_methods_and_pickles(self):
+        assert_array_equal(Scaler(2.0).apply(X), 2 * X)
+        assert_array_equal(Scaler(3.0).apply(X), 3 * X)
+        assert pickle.loads(pickle.dumps(Scaler.apply)) is Scaler.apply
+        assert_array_equal(pickle.loads(pickle.dumps(tape.function(np.cos)))(X * 0), 1)
+
+
+class Scaler:
+    def __init__(self, scale):
+        self.scale = tape.Variable(scale)
+
+    @tape.function
+    def apply(self, x):
+        return x * self.scale
+
+
+class TestGuards:
+    def test_each_branch_is_traced_once(self):
+        f, runs = counted(lambda x: x * 2 if x.sum() > 0 else -x)
+        for x in (X, -X, 2 * X, -3 * X):
+            assert_array_equal(f(x), x * 2 if x.sum() > 0 else -x)
+        assert len(runs) == 2
+
+    def test_a_loop_runs_as_often_as_its_values_say(self):
+        def halvings(x):
+            while x > 1:
+                x = x / 2
+            return x
+
+        f, runs = counted(halvings)
+        assert [f(x) for x in (3.0, 12.0, 0.5, 3.5, 9.0)] == [0.75, 0.75, 0.5, 0.875, 0.5625]
+        assert len(runs) == 3
+
+    @pytest.mark.parametrize(
+        "read",
+        [
+            *[int, round, math.floor, math.ceil, float, bool, math.exp],
+            lambda x: len(X[x < X]),
+            lambda x: len((x * X)[x < X]),
+            lambda x: np.asarray(x * X)[2],
+            lambda x: np.unique(np.round(x * X)).size,
+            lambda x: np.count_nonzero(x < X),
+            lambda x: f"{x:.1f}",
+        ],
+    )
+    def test_every_way_to_read_a_value_is_guarded(self, read):
+        f = tape.function(read)
+        for x in map(np.float64, (0.3, 2.6, 0.0, 0.3)):
+            assert f(x) == pytest.approx(read(x))
+
+    def test_an_integer_read_does_not_depend_on_every_digit(self):
+        f, runs = counted(lambda x: X[: int(x)] * x)
+        assert_allclose([f(2.25), f(2.5)], [X[:2] * 2.25, X[:2] * 2.5])
+        assert len(runs) == 1
+
+    def test_past_the_cap_it_warns_once_and_stays_right(self):
+        f = tape.function(lambda x: x * float(x[0]))
+        with pytest.warns(RuntimeWarning, match="more than 8 different ways") as caught:
+            for k in range(14):
+                assert_array_equal(f(X + k), (X + k) * (X[0] + k))
+        assert len(caught) == 1
+
+    def test_an_error_that_values_cause_is_numpys_and_can_be_caught_inside(self):
+        def factor(a):
+            try:
+                return np.linalg.cholesky(a)
+            except np.linalg.LinAlgError:
+                return a * 0
+
+        good, f, g = np.eye(3) * 4, tape.function(factor), tape.function(np.linalg.cholesky)
+        assert_allclose([f(good), g(good)], [np.eye(3) * 2] * 2)
+        with pytest.warns(RuntimeWarning, match="catches a LinAlgError"):
+            assert_array_equal(f(-good), 0)
+        with pytest.raises(np.linalg.LinAlgError):
+            g(-good)
+        assert_allclose(g(good), np.eye(3) * 2)
+
+
+class TestIndices:
+    @pytest.mark.parametrize("bad", [6, -7, 2**40])
+    def test_they_are_checked_in_reads_and_writes(self, bad):
+        def scatter(x, k):
+            y = np.zeros_like(x)
+            np.add.at(y, k, 1.0)
+            return y
+
+        for f in (lambda x, k: x[k], scatter, lambda x, k: x[k[1]]):
+            compiled, good = tape.function(f), np.array([0, -6, 5, 5, 1])
+            assert_array_equal(compiled(X, good), f(X, good))
+            for _ in range(10):
+                with pytest.raises(IndexError):
+                    compiled(X, np.array([0, bad, 1, 1, 1]))
+            assert_array_equal(compiled(X, good[::-1]), f(X, good[::-1]))
+
+    def test_one_trace_serves_every_row(self):
+        f, runs = counted(lambda a: a[np.argmax(a[:, 0])] * 2)
+        for k in range(12):
+            a = np.roll(np.arange(36.0).reshape(12, 3), k, 0)
+            assert_array_equal(f(a), [66, 68, 70])
+        assert len(runs) == 1
+
+    @pytest.mark.parametrize("through_row", [True, False])
+    def test_a_row_chosen_by_value_is_still_a_view(self, through_row):
+        def f(a):
+            a = a * 1
+            row = a[np.argmax(a[:, 0])]
+            (row if through_row else a)[...] = -1
+            return a.sum() + row.sum()
+
+        compiled, a = tape.function(f), np.arange(9.0).reshape(3, 3)
+        assert [compiled(a), compiled(a[::-1] * 2)] == [f(a), f(a[::-1] * 2)]
+
+
+class TestEffects:
+    @pytest.mark.parametrize("make", [np.array, tape.tensor])
+    def test_a_write_to_an_argument_happens_once_whichever_branch_is_taken(self, make):
+        @tape.function
+        def f(x):
+            x[1:] += 1
+            if x[1] > 1:
+                x[0] = 9
+            return x
+
+        x = make(np.zeros(6))
+        assert f(x) is x
+        assert_array_equal(x, [0, 1, 1, 1, 1, 1])
+        f(x)
+        assert_array_equal(x, [9, 2, 2, 2, 2, 2])
+
+    def test_written_arguments_that_share_memory_run_eagerly(self):
+        @tape.function
+        def f(a, b):
+            a += 1
+            return b * 1
+
+        x = np.zeros(6)
+        assert_array_equal(f(x.copy(), x), 0)
+        with pytest.warns(RuntimeWarning, match="shares memory"):
+            assert_array_equal(f(x, x[::-1][::-1]), 1)
+
+    def test_variables_are_read_and_assigned_in_every_call(self):
+        w, steps = tape.Variable(np.zeros(6)), tape.Variable(0, trainable=False)
+        head = w[:2]
+
+        def step(rate):
+            with tape.Tape() as t:
+                loss = np.sum((w - X) ** 2)
+            w.assign_sub(rate * t.gradient(loss, w))
+            steps.assign_add(1)
+
+        f, runs = counted(step)
+        f(0.25)
+        f(0.25)
+        assert_allclose(head, 0.75 * X[:2])
+        w.assign(2 * X)
+        f(0.25)
+        assert_allclose(w, 1.5 * X)
+        assert (int(steps), len(runs)) == (3, 1)
+
+    def test_nothing_is_assigned_when_a_call_fails(self):
+        w = tape.Variable(np.zeros(6))
+
+        @tape.function
+        def f(k):
+            w.assign_add(X)
+            return w[k]
+
+        f(np.array([0]))
+        with pytest.raises(IndexError):
+            f(np.array([6]))
+        assert_array_equal(w, X)
+
+    def test_the_first_call_may_make_variables(self):
+        state = {}
+
+        def step(x):
+            if not state:
+                state["total"] = tape.Variable(np.zeros(6))
+            state["total"] += x
+
+        f, runs = counted(step)
+        for _ in range(5):
+            f(X)
+        assert_array_equal(state["total"], 5 * X)
+        assert len(runs) == 3
+
+    def test_state_that_a_trace_cannot_follow_runs_eagerly(self):
+        total, w = tape.tensor(np.zeros(6)), tape.Variable(X)
+        head, box = w[:2], [X]
+        adds = tape.function(lambda x: total.__iadd__(x) * 1)
+        views = tape.function(lambda: head * 1)
+        rebinds = tape.function(lambda box: box.__setitem__(0, box[0] + 1))
+        for f, args, why in [
+            (adds, (X,), "neither an argument nor a Variable"),
+            (views, (), "view of a Variable"),
+            (rebinds, (box,), "changes a list"),
+        ]:
+            with pytest.warns(RuntimeWarning, match=why):
+                f(*args)
+        w.assign(-X)
+        rebinds(box)
+        assert_array_equal([adds(X), box[0]], [2 * X, X + 2])
+        assert_array_equal(views(), -X[:2])
+
+    def test_captured_arrays_are_constants(self):
+        data = X.copy()
+        f = tape.function(lambda x: x * data)
+        f(X)
+        data[:] = 0
+        assert_array_equal(f(X), X * X)
+
+    def test_results_share_memory_with_nothing(self):
+        f = tape.function(lambda x: (x[1:], y := x + 1, y[:], tnp.ones(6), X))
+        first, second = f(X), f(X * 2)
+        arrays = [X, *first, *second]
+        assert not any(np.shares_memory(a, b) for k, a in enumerate(arrays) for b in arrays[:k])
+        assert_array_equal(first[1], X + 1)
+
+    def test_a_tensor_that_leaves_by_a_side_door_is_refused(self):
+        leaked = []
+        tape.function(lambda x: leaked.append(x * 2))(X)
+        with pytest.raises(tape.TapeError, match="after the trace"):
+            leaked[0] + 1
+
+
+RNG = np.random.default_rng(0)
+
+
+class TestRandomness:
+    @pytest.mark.parametrize(
+        "draw",
+        [
+            lambda: np.random.rand(),
+            lambda: RNG.normal(),
+            random.random,
+            lambda: RNG.spawn(1)[0].random(),
+        ],
+    )
+    def test_a_draw_that_would_be_frozen_raises(self, draw):
+        with pytest.raises(tape.TapeError, match="drew random numbers"):
+            tape.function(lambda x: x * draw())(X)
+
+    def test_a_generator_seeded_inside_is_a_constant(self):
+        def f(x):
+            return x * np.random.default_rng(3).random(6)
+
+        assert_array_equal(tape.function(f)(X), f(X))
+
+    def test_dropout_follows_the_stream_across_failed_guards(self):
+        def f(x, rng):
+            y = tape.nn.dropout(x, 0.5, rng)
+            return y if x[0] > 0 else -y
+
+        compiled, ours, theirs = tape.function(f), *map(np.random.default_rng, (1, 1))
+        for x in (X, X, -X, X, -X):
+            compiled.explain(x, ours)
+            assert_array_equal(compiled(x, ours), f(x, theirs))
+
+
+class TestNumbers:
+    SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.5, -7.0, 1e-310, 1e308])
+
+    @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+    def test_nan_and_infinity_behave_as_in_numpy(self, dtype):
+        unary = "negative abs sign sqrt exp log log1p expm1 tanh floor rint isfinite signbit square"
+        binary = """add multiply divide maximum minimum fmax fmin power remainder floor_divide
+            arctan2 hypot logaddexp copysign less not_equal"""
+
+        def f(x, y):
+            results = [getattr(np, name)(x) for name in unary.split()]
+            results += [getattr(np, name)(x, y) for name in binary.split()]
+            return [
+                *results,
+                x * 0,
+                x - x,
+                x / 4,
+                x**0.5,
+                x**-2,
+                x**0,
+                x.max(1),
+                y.min(0),
+                x.sum(1),
+            ]
+
+        with np.errstate(all="ignore"):
+            x, y = (a.astype(dtype) for a in np.meshgrid(self.SPECIAL, self.SPECIAL))
+            for ours, theirs in zip(tape.function(f)(x, y), f(x, y), strict=True):
+                tiny = np.finfo(dtype).tiny
+                assert_allclose(ours, theirs, 8 * np.finfo(dtype).eps, tiny, strict=True)
+
+    @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64])
+    def test_integers_wrap_and_divide_as_in_numpy(self, dtype):
+        def f(x, y):
+            return x + y, x * y, x // y, x % y, -x, abs(x), x > y, (x * y).sum(0), x.max(1), x / y
+
+        limits = np.iinfo(dtype)
+        x, y = np.meshgrid(*[np.array([limits.min, -1, 0, 3, 7, limits.max]).astype(dtype)] * 2)
+        with np.errstate(all="ignore"):
+            for ours, theirs in zip(tape.function(f)(x, y), f(x, y), strict=True):
+                assert_array_equal(ours, theirs, strict=True)
+
+    def test_a_long_float32_sum_is_accurate(self):
+        x = np.full(3_000_000, 0.1, np.float32)
+        assert_allclose(tape.function(np.sum)(x), 3e6 * float(x[0]), rtol=1e-6)
+
+    @pytest.mark.parametrize("dtype", [np.float16, np.longdouble, np.dtype(">f8")])
+    def test_dtypes_with_no_kernels_fall_back(self, dtype):
+        def f(x):
+            y = np.concatenate([x, np.roll(x, 1) * x])
+            y[1:-1] = y[2:]
+            return y.astype(float).sum() + y[3], y[::2]
+
+        x = X.astype(dtype)
+        for ours, theirs in zip(tape.function(f)(x), f(x), strict=True):
+            assert_array_equal(ours, theirs)
+
+    @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+    def test_matrix_products_of_every_kind(self, dtype):
+        sizes = [
+            (7, 5, 9),
+            (8, 32, 64),
+            (200, 10, 10),
+            (10, 700, 10),
+            (40, 33, 50),
+            (150, 140, 130),
+        ]
+        rng = np.random.default_rng(0)
+        pairs = [(rng.random((2, m, k), dtype), rng.random((k, n), dtype)) for m, k, n in sizes]
+
+        def f(pairs):
+            return [(a[0] @ b, b.T @ a.mT, a[1, ::-1, ::2] @ b[::2], a @ b[:, 0]) for a, b in pairs]
+
+        for ours, theirs in zip(tape.function(f)(pairs), f(pairs), strict=True):
+            for a, b in zip(ours, theirs, strict=True):
+                assert_allclose(a, b, rtol=50 * np.finfo(dtype).eps, strict=True)
+
+
+class TestRunning:
+    def test_threads_share_a_function_and_its_first_trace(self):
+        w = tape.Variable(2.0)
+        f, runs = counted(tape.grad(lambda x: np.sum(np.tanh(x * w)[1:] * x[:-1])))
+        inputs = list(np.random.default_rng(0).random((8, 50_000)))
+        expected = [f.__wrapped__(x) for x in inputs]
+        with ThreadPoolExecutor(4) as pool:
+            for k, result in enumerate(pool.map(f, inputs * 10)):
+                assert_allclose(result, expected[k % 8], rtol=1e-12)
+        assert len(runs) == len(inputs) + 1
+
+    def test_other_threads_see_a_variable_as_it_is_during_a_trace(self):
+        w, seen = tape.Variable(1.0), []
+
+        @tape.function
+        def f():
+            w.assign_add(1.0)
+            reader = threading.Thread(target=lambda: seen.append(float(w * 1)))
+            reader.start()
+            reader.join()
+
+        f()
+        assert (seen, float(w)) == ([1.0], 2.0)
+
+    def test_ctrl_c_stops_a_replay_and_leaves_the_function_usable(self, monkeypatch):
+        monkeypatch.setattr(table, "_STRETCH_WORK", 1)
+        w = tape.Variable(0.0)
+
+        @tape.function
+        def f(x):
+            for _ in range(20):
+                x = np.sin(x[::-1]) - x.mean()
+            w.assign_add(1.0)
+            return x
+
+        expected, stretches = f(X), []
+        program = next(iter(f._families.values())).variants[0].program
+        run = program._run
+
+        def interrupted(*args):
+            stretches.append(run(*args))
+            signal.raise_signal(signal.SIGINT)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(program, "_run", interrupted)
+            f(X)
+        assert (len(stretches), float(w)) == (1, 1.0)
+        assert len(program._parts) > 20
+        assert_array_equal(f(X), expected)
+
+    def test_a_trace_that_is_too_long_points_to_iterate(self, monkeypatch):
+        monkeypatch.setattr(tracer, "MOST_CALLS", 100)
+
+        def endless(x):
+            while True:
+                x = x + 1
+
+        with pytest.raises(tape.TapeError, match=r"passed 100 ops.*tape\.iterate"):
+            tape.function(endless)(X)
+
+    def test_without_a_compiler_it_replays_and_says_so_once(self, monkeypatch):
+        monkeypatch.setenv("CC", "no-such-compiler")
+        monkeypatch.setattr(variant, "_SAID", [])
+
+        def loss(x):
+            y = x * 1
+            y[1:] += np.sin(x[:-1])
+            return y[y > 0].sum() if x[0] > 0 else y @ y
+
+        f, runs = counted(tape.grad(loss))
+        with pytest.warns(RuntimeWarning, match="no-such-compiler") as caught:
+            for x in (X, -X, 1.1 * X, -1.1 * X):
+                assert_allclose(f(x), tape.grad(loss)(x))
+        assert (len(caught), len(runs)) == (1, 2)
+
+    def test_a_function_keeps_no_argument_alive(self):
+        f, x = tape.function(tape.grad(lambda x: x.sum() ** 2)), np.ones(1000)
+        gone = weakref.ref(x)
+        gc.disable()
+        try:
+            f(x)
+            del x
+            assert gone() is None
+        finally:
+            gc.enable()
+
+    def test_explain_tells_the_graph_kernels_memory_fallbacks_and_last_trace(self):
+        w = tape.Variable(0.0)
+
+        @tape.function
+        def f(x):
+            w.assign_add(1.0)
+            return np.cumsum(np.exp(x) * 2).sum()
+
+        f(X)
+        text = f.explain(X[:5])
+        for part in (
+            "= exp(v0)",
+            "loop over [5]: exp, multiply",
+            "Memory: an arena of",
+            "Fell back to NumPy: cumsum (1)",
+            "Traced 2 times, last because argument 0 was float64[6] and is float64[5]",
+        ):
+            assert part in text
+        assert float(w) == 1
