@@ -60,6 +60,7 @@ def main():
     if options.checkpoint and options.checkpoint.exists():
         checkpoint.restore(options.checkpoint, run)
 
+    @tape.function
     def step(images, labels):
         with tape.Tape() as t:
             loss = nn.cross_entropy(logits(params, images, rng), labels)

@@ -124,7 +124,7 @@ def main():
     (config, params), tokenizer = load_model(folder), load_tokenizer(folder)
     batches = excerpts(config, tokenizer, options, options.steps)
     print(f"before: {continuation(config, params, tokenizer, options.prompt)!r}", flush=True)
-    step = training_step(config, params, options.learning_rate)
+    step = tape.function(training_step(config, params, options.learning_rate))
     for i, tokens in enumerate(batches, 1):
         start = time.perf_counter()
         loss = step(tokens)

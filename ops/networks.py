@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tape.backends import HOST, LARGE, Array, Kernel, Shape, backend_of
+from tape.backends import HOST, HOST_TYPES, LARGE, Array, Kernel, Shape, backend_of
+from tape.core import recording
 from tape.core.batched import Level
 from tape.core.op import Kind, Op
-from tape.core.operation import TapeOperation, primitive, register
-from tape.core.tensor import current, wrap
+from tape.core.operation import TapeOperation, register
+from tape.core.tensor import Tensor, current, wrap
 from tape.ops import batching
 from tape.ops.stable import logistic
 
@@ -47,8 +48,8 @@ class Sealed(TapeOperation):
         return current(self.op.reference(*map(wrap, arrays), **attrs))
 
 
-def sealed(kind: Kind) -> Callable[[Kernel], TapeOperation]:
-    return lambda function: register(Sealed(Op.from_function(function, kind)))
+def _defined_as(cls: type[TapeOperation], kind: Kind) -> Callable[[Kernel], TapeOperation]:
+    return lambda function: register(cls(Op.from_function(function, kind)))
 
 
 @functools.cache
@@ -77,13 +78,13 @@ def _normal_tail(a: Array) -> Array:
     return total / (1 + a) * np.exp(-0.5 * a * a)
 
 
-@sealed(Kind.ELEMENTWISE)
+@_defined_as(Sealed, Kind.ELEMENTWISE)
 def normal_cdf(x: Array) -> Array:
     tail = _normal_tail(np.minimum(np.abs(x), SATURATED))
     return tail + (x >= 0) * (1 - 2 * tail)
 
 
-@sealed(Kind.ELEMENTWISE)
+@_defined_as(Sealed, Kind.ELEMENTWISE)
 def gelu(x: Array) -> Array:
     a = np.minimum(np.abs(x), SATURATED)
     return np.maximum(x, 0) - a * _normal_tail(a)
@@ -93,18 +94,18 @@ def tanh_gate(x: Array) -> Array:
     return np.tanh(x * (TANH_SLOPE + TANH_SLOPE * TANH_CUBIC * (x * x)))
 
 
-@sealed(Kind.ELEMENTWISE)
+@_defined_as(Sealed, Kind.ELEMENTWISE)
 def gelu_tanh(x: Array) -> Array:
     x = np.maximum(x, -SATURATED)
     return x * (0.5 + 0.5 * tanh_gate(np.minimum(x, SATURATED)))
 
 
-@sealed(Kind.ELEMENTWISE)
+@_defined_as(Sealed, Kind.ELEMENTWISE)
 def silu(x: Array) -> Array:
     return np.maximum(x, -UNDERFLOWS) * logistic(x)
 
 
-@sealed(Kind.ELEMENTWISE)
+@_defined_as(Sealed, Kind.ELEMENTWISE)
 def product_of_three(x: Array, y: Array, z: Array) -> Array:
     return x * y * z
 
@@ -140,7 +141,7 @@ def as_matrix(x: Array) -> Array:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-@sealed(Kind.MULTILINEAR)
+@_defined_as(Sealed, Kind.MULTILINEAR)
 def patch_product(x: Array, w: Array, *, stride: Shape, dilation: Shape) -> Array:
     """The cross-correlation of `x`, as (..., *space, in), with `w`, as (*window, in, out)."""
     sizes, lead = w.shape[:-2], x.ndim - len(stride) - 1
@@ -154,7 +155,19 @@ def _batch_patch_product(call: batching.Call, **attrs: Any) -> Array:
     return batching.loop(call, **attrs) if call.mapped[1] else patch_product(*call.inputs, **attrs)
 
 
-@primitive(Kind.CONSTANT)
+class Drawn(TapeOperation):
+    """An op that a trace must repeat at every call, even if its input is a constant."""
+
+    __slots__ = ()
+
+    def __call__(self, like: Array, /, **attrs: Any) -> Any:
+        trace, data = recording.frame().trace, current(like) if isinstance(like, Tensor) else like
+        if trace is not None and type(data) in HOST_TYPES:
+            like = wrap(trace.adopt(np.broadcast_to(False, like.shape)))
+        return super().__call__(like, **attrs)
+
+
+@_defined_as(Drawn, Kind.CONSTANT)
 def draw(like: Array, *, rng: Any, function: Callable[[Any, Shape], Array]) -> Array:
     """New random numbers at every call, in the shape and on the device of `like`."""
     return backend_of(like).from_host(function(rng, like.shape))
