@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, DeviceArray
+from tape.backends import Array
 from tape.core import recording, shortcuts
 from tape.core.symbols import Symbol
 from tape.core.table import ops
@@ -144,7 +144,7 @@ class _Methods:
         return ufuncs.apply(ufunc, method, inputs, options)
 
     def __array_function__(self: Any, func: Function, types: Any, args: Any, kwargs: Any) -> Any:
-        if type(self._data) is DeviceArray and func in TAKE_LIKE:
+        if func in TAKE_LIKE and recording.device_of(self._data):
             kwargs = {**kwargs, "device": kwargs.get("device") or self.device}
         return dispatch.call(func, args, kwargs)
 

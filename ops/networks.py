@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tape.backends import HOST, HOST_TYPES, LARGE, Array, Kernel, Shape, backend_of
+from tape.backends import HOST, HOST_TYPES, LARGE, Array, DeviceArray, Kernel, Shape, backend_of
 from tape.core import recording
 from tape.core.batched import Level
 from tape.core.op import Kind, Op
@@ -162,7 +162,7 @@ class Drawn(TapeOperation):
 
     def __call__(self, like: Array, /, **attrs: Any) -> Any:
         trace, data = recording.frame().trace, current(like) if isinstance(like, Tensor) else like
-        if trace is not None and type(data) in HOST_TYPES:
+        if trace is not None and (type(data) in HOST_TYPES or type(data) is DeviceArray):
             like = wrap(trace.adopt(np.broadcast_to(False, like.shape)))
         return super().__call__(like, **attrs)
 

@@ -11,7 +11,8 @@ from __future__ import annotations
 import copy
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -59,10 +60,22 @@ class Gpu:
                     return result
                 return tuple(map(_whole, result)) if isinstance(result, tuple) else _whole(result)
         except self.cp.cuda.memory.OutOfMemoryError as error:
-            raise OutOfMemoryError(
-                f"{self.name!r} is out of memory ({error}). Use a smaller batch or dtype, or save "
-                "less for backward with tape.recompute or tape.iterate."
-            ) from error
+            raise self._full(error) from error
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """For code that calls CuPy itself."""
+        try:
+            with self.cp.cuda.Device(self.index):
+                yield
+        except self.cp.cuda.memory.OutOfMemoryError as error:
+            raise self._full(error) from error
+
+    def _full(self, error: Exception) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"{self.name!r} is out of memory ({error}). Use a smaller batch or dtype, or save "
+            "less for backward with tape.recompute or tape.iterate."
+        )
 
     def from_host(self, array: Array) -> Array:
         if array.dtype.char in "gG" or not array.dtype.isnative:
@@ -97,12 +110,21 @@ class Gpu:
 
     def defer(self, complaint: Exception, kernel: Kernel, *operands: Any) -> None:
         """Run a kernel that may set a flag, for which `complaint` is raised or warned of later."""
+        with self._checking:
+            kernel(*operands, self.flag(complaint))
+            self.expect(complaint)
+
+    def flag(self, complaint: Exception) -> Array:
         key = type(complaint), str(complaint)
         with self._checking:
             if key not in self._flags:
                 self._flags[key] = self.cp.zeros(1, np.int32), complaint
-            kernel(*operands, self._flags[key][0])
-            self._armed.add(key)
+            return self._flags[key][0]
+
+    def expect(self, complaint: Exception) -> None:
+        """Note that a kernel has been launched which may set this one's flag."""
+        with self._checking:
+            self._armed.add((type(complaint), str(complaint)))
 
     def settle(self) -> None:
         with self._checking, self.cp.cuda.Device(self.index):
@@ -113,7 +135,8 @@ class Gpu:
                     if isinstance(complaint, Warning):
                         warnings.warn(complaint, stacklevel=2)
                         continue
-                    error = copy.copy(complaint)
+                    error: Any = copy.copy(complaint)
+                    error.was_deferred = True
                     error.add_note(
                         f"An earlier op on {self.name!r} caused this, and what was computed or "
                         "written since may be wrong. Run on 'cpu' to find the line."

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tape.backends.cuda.gpu import Gpu
 
 _INDEX = np.dtype(np.int64)
-_OUTSIDE = IndexError("an index array held an index that is out of bounds")
+OUTSIDE = IndexError("an index array held an index that is out of bounds")
 
 
 def view(gpu: Gpu, x: Array, *, place: Place) -> Array:
@@ -72,7 +72,7 @@ def _within(gpu: Gpu, index: Array, axis: int, extent: int) -> Array:
         return gpu.cp.asarray(index)
     if index.size and not extent:
         raise IndexError(f"an index is out of bounds for axis {axis} with size 0")
-    gpu.defer(_OUTSIDE, gpu.own.flag_outside, index, _INDEX.type(extent))
+    gpu.defer(OUTSIDE, gpu.own.flag_outside, index, _INDEX.type(extent))
     return index
 
 

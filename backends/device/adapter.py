@@ -196,7 +196,7 @@ class Device:
         natives = self._natives(name, [DeviceArray(self, buffer), *operands])
         attrs = {"place": target.place, "key": key}
         buffer.native = self.launch(name, partial(_write, name), natives, attrs)
-        buffer.known = None
+        buffer.known, buffer.version = None, buffer.version + 1
 
     def _natives(self, name: str, arrays: Sequence[Any]) -> list[Any]:
         if not self._host_indices or name not in _FIRST_INDEX:

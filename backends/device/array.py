@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 class Buffer:
     """A native array, which a write may replace."""
 
-    __slots__ = ("known", "native", "place")
+    __slots__ = ("known", "native", "place", "version")
 
     def __init__(self, native: Any, known: Array | None = None) -> None:
         self.native = native  # None until `known` is first needed on the device
         self.known = known  # the contents, if they are a plain operand that may serve as an index
+        self.version = 0  # how often it has been written
         first: Any = known if native is None else native
         self.place = layout.dense(first.dtype, tuple(first.shape))
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tape.backends import Array
@@ -25,7 +26,7 @@ from tape.core.symbols import Form, Weak
 from tape.core.tensor import Tensor, current, wrap
 from tape.core.vspace import Dense, VSpace
 from tape.errors import TapeError
-from tape.ops.arrays import alias, as_tensor, writable
+from tape.ops.arrays import alias, as_tensor, from_native, writable
 
 if TYPE_CHECKING:
     from tape.compiler.function import Function
@@ -67,10 +68,11 @@ class Adjoint:
         return all(source > self.since for source in _sources() - self.cleared)
 
     def record(self, variant: Variant, arguments: Arguments, outputs: list[Any]) -> Any:
-        inputs = [*arguments.leaves, *self.variables]
+        leaves = list(map(_held, arguments.leaves))
+        inputs = [*leaves, *self.variables]
         for variable in self.variables:
             current(variable)
-        was_tensor = [isinstance(x, Tensor) for x in arguments.leaves]
+        was_tensor = [isinstance(x, Tensor) for x in leaves]
         versions = self._versions()
 
         def rule(g: Any, inputs: Sequence[Any], needs: Sequence[bool], used: Any) -> list[Any]:
@@ -103,22 +105,25 @@ class Adjoint:
         """`then` holds the values that the Variables had, if they have been assigned since."""
         seeds = nest.map_leaves(lambda x: x if x is False else as_tensor(x), seeds)
         values = {v._id: _data(x) for v, x in zip(self.variables, then, strict=False)}
-        if not then:
-            found = self.pullback(leaves, seeds, needs)
-        else:
-            arguments = Arguments((leaves, seeds, needs), {})
-            arguments.variables = values
-            try:
-                if recording.is_active():
-                    raise Untraceable("")
-                found = self.pullback._compiled(arguments)
-            except Untraceable:
-                self._refuse("a Variable that has been assigned")
+        with recording.inside(replace(recording.frame(), device=None)):  # which is no recording
+            found = self._pulled(leaves, seeds, needs, values)
         if self.ran_python:
             self._verify(leaves, values)
         if not recording.is_active():
             found = nest.map_leaves(_data, found)
         return [part and Dense(*part) for part in found]
+
+    def _pulled(self, leaves: list[Any], seeds: Any, needs: Any, values: dict[int, Array]) -> Any:
+        if not values:
+            return self.pullback(leaves, seeds, needs)
+        arguments = Arguments((leaves, seeds, needs), {})
+        arguments.variables = values
+        try:
+            if recording.is_active():
+                raise Untraceable("")
+            return self.pullback._compiled(arguments)
+        except Untraceable:
+            self._refuse("a Variable that has been assigned")
 
     def _pull(self, leaves: list[Any], seeds: list[Any], needs: Sequence[bool]) -> list[Any]:
         self.ran_python = True
@@ -166,6 +171,12 @@ class Adjoint:
         )
 
 
+def _held(x: Any) -> Any:
+    """A tape cannot tell when a device's own array changes, so it is given a copy."""
+    copy = None if isinstance(x, Tensor) else from_native(x)
+    return x if copy is None else copy
+
+
 def _private(x: Any) -> Any:
     return alias(x) if isinstance(x, Tensor) and type(x._data) is not Weak else x
 
@@ -182,4 +193,6 @@ def _fingerprint(graph: Graph) -> int:
         total = zlib.crc32(repr((call.name, operands)).encode(), total)
     for array in graph.constants.values():
         total = zlib.crc32(array.tobytes(), total)
+    for array in graph.captured.values():
+        total = zlib.crc32(array.backend.glance(array).tobytes(), total)
     return total

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from tape._variable import Variable
-from tape.backends import HOST, HOST_TYPES, Array
+from tape.backends import HOST, HOST_TYPES, Array, DeviceArray, device_owning
 from tape.compiler.layouts import dense_like, dense_order
 from tape.compiler.replay import laid_out
 from tape.compiler.tracer import Untraceable
 from tape.core import nest, recording
+from tape.core.storage import is_dense
 from tape.core.tensor import Tensor, current
 
 _STATIC = frozenset({int, bool, str, type(None)})
@@ -68,15 +69,22 @@ class Arguments:
                 data = current(value)
                 if value._tags:
                     recording.check_unrecorded(value)
-                if type(data) not in HOST_TYPES:
-                    raise Untraceable(f"an argument is on the device {value.device!r}")
-                self._add(value, data, parts)
+                if type(data) in HOST_TYPES:
+                    self._add(value, data, parts)
+                elif type(data) is DeviceArray:
+                    self._add_on_device(value, data, parts)
+                else:
+                    raise Untraceable("an argument was made under a vmap or a trace that has ended")
                 self.has_tensors = True
             elif kind is np.memmap or (kind in _NUMERIC and value.dtype.kind in "fc"):
                 self._add(value, value, parts)
             elif (children := nest.children(value)) is not None:
                 parts += kind, tuple(children)
                 self._read(children.values(), parts, depth + 1)
+            elif hasattr(value, "shape") and (device := device_owning(value)):
+                data = device.hold(value)
+                in_order = not hasattr(value, "flags") or value.flags.c_contiguous
+                self._add_on_device(value, data if in_order else data.copy(), parts)
             else:
                 parts += kind, _hashable(value)
 
@@ -91,6 +99,12 @@ class Arguments:
         else:
             parts += data.dtype, data.shape, dense_order(data)
             data = laid_out(data if flags.aligned else HOST.copy(data), dense_like(data))
+        self.arrays.append(data)
+
+    def _add_on_device(self, leaf: Any, data: DeviceArray, parts: list[Any]) -> None:
+        data = data if data.place == data.buffer.place or is_dense(data) else data.copy("K")
+        parts += data.backend, type(leaf), data.is_scalar, data.dtype, data.shape, dense_order(data)
+        self.leaves.append(leaf)
         self.arrays.append(data)
 
     def value_of(self, variable: Variable) -> Array:

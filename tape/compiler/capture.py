@@ -12,10 +12,11 @@ import numpy as np
 
 from tape._tape import surfacing_our_errors
 from tape._variable import Variable
-from tape.backends import HOST_TYPES
+from tape.backends import HOST, HOST_TYPES, DeviceArray
 from tape.compiler.arguments import Arguments
 from tape.compiler.dead_code import remove_dead_calls
 from tape.compiler.graph import Graph
+from tape.compiler.layouts import form_of
 from tape.compiler.numbers import number
 from tape.compiler.randomness import Streams
 from tape.compiler.tracer import FAILS_LATE, Trace, Untraceable
@@ -73,6 +74,9 @@ def _capture(f: Callable[..., Any], arguments: Arguments, cautions: Sequence[str
             outcome = Outcome(f, arguments.with_leaves(leaves), leaves)
             if problem := trace.failure or outcome.problem:
                 trace.give_up(problem)
+            written = [arguments.leaves[k] for k in outcome.written]
+            if not all(isinstance(x, Tensor | np.ndarray) for x in written):
+                trace.give_up("it writes to a device's own array (pass a Tensor instead)")
             streams.check()
             return _finish(trace, outcome)
     finally:
@@ -81,8 +85,12 @@ def _capture(f: Callable[..., Any], arguments: Arguments, cautions: Sequence[str
 
 
 def _stand_in(trace: Trace, leaf: Any, array: Any) -> Tensor:
+    if type(array) is DeviceArray:
+        return wrap(trace.input(array, form_of(array)))
     data = leaf._data if isinstance(leaf, Tensor) else leaf
     x = trace.input(array, Form.ARRAY if isinstance(data, np.ndarray) else Form.SCALAR)
+    if isinstance(leaf, Tensor):
+        trace.residence.put(x, HOST)
     return wrap(x) if isinstance(data, np.ndarray | np.generic) else number(wrap(x))
 
 
@@ -128,6 +136,8 @@ def _finish(trace: Trace, outcome: Outcome) -> Capture:
     shadows = list(trace.variables.values())
     assigned = [(v, x._data) for v, x, first in shadows if x._data is not first]
     trace.graph.outputs = [x.place for x in symbols + [x for _, x in assigned]]
+    if trace.graph.device:
+        trace.residence.catch_up()
     count = len(trace.graph.outputs)
     positions = {id(y): k for k, y in enumerate(outcome.arrays)}
     positions |= {id(x): count + k for k, x in enumerate(outcome.leaves)}
@@ -150,6 +160,8 @@ def _as_symbol(trace: Trace, y: Any) -> Symbol:
         recording.check_unrecorded(y)
     if isinstance(data, Symbol):
         return data if data.backend is trace else data.copy()  # which refuses a stray one
+    if type(data) is DeviceArray:
+        return trace.adopt(data)[()] if data.is_scalar else trace.adopt(data)
     if data.dtype.kind not in "biufc":
         trace.give_up(f"it returns an array of {data.dtype}")
     return trace.adopt(data) if type(data) is np.ndarray else trace.adopt(np.array(data))[()]

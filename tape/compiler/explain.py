@@ -42,7 +42,7 @@ class History:
 
     def __str__(self) -> str:
         last = f", last because {self.reason}" * bool(self.count)
-        return f"Traced {_counted(self.count, 'time')}{last}."
+        return f"Traced {counted(self.count, 'time')}{last}."
 
 
 def _leaves(
@@ -68,7 +68,9 @@ def _described(value: Any) -> str:
         if value.flags.f_contiguous
         else " strided"
     )
-    return f"{value.dtype}{list(value.shape)}{order}"
+    device = getattr(value, "device", "cpu")
+    where = "" if device == "cpu" else f" on {device if type(device) is str else 'a GPU'}"
+    return f"{value.dtype}{list(value.shape)}{order}{where}"
 
 
 def signature(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
@@ -78,10 +80,11 @@ def signature(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
 
 def report(graph: Graph, schedule: Schedule | None) -> str:
     guards = sum(found is not None for found in graph.path)
-    lines = [f"Graph: {_counted(len(graph.calls), 'op')}, {_counted(guards, 'guard')}"]
+    lines = [f"Graph: {counted(len(graph.calls), 'op')}, {counted(guards, 'guard')}"]
     lines += _listed([_call(graph, call) for call in graph.calls[:_MOST_LINES]], len(graph.calls))
     if schedule is None:
-        return "\n".join([*lines, "", "It is replayed op by op, since there is no C compiler."])
+        why = f"through {graph.device.name!r}" if graph.device else "since there is no C compiler"
+        return "\n".join([*lines, "", f"It is replayed op by op, {why}."])
     native = collections.Counter[Any]()
     host = collections.Counter[str]()
     for item in schedule.order:
@@ -91,13 +94,14 @@ def report(graph: Graph, schedule: Schedule | None) -> str:
             host[item.kernel.op] += 1
         else:
             native[item.kernel] += 1
-    lines += "", f"Kernels: {_counted(native.total(), 'call')} of {len(native)}"
+    lines += "", f"Kernels: {counted(native.total(), 'call')} of {len(native)}"
     shown = [f"{count} x {_kernel(key)}" for key, count in list(native.items())[:_MOST_LINES]]
     lines += _listed(shown, len(native))
     plan = schedule.plan
     lines += "", f"Memory: an arena of {_size(plan.size)}, for {_size(plan.unshared)} of values"
     fallbacks = ", ".join(f"{name} ({count})" for name, count in host.most_common())
-    return "\n".join([*lines, "", f"Fell back to NumPy: {fallbacks or 'nothing'}"])
+    other = f"the ops of {graph.device.name!r}" if graph.device else "NumPy"
+    return "\n".join([*lines, "", f"Fell back to {other}: {fallbacks or 'nothing'}"])
 
 
 def _call(graph: Graph, call: Call) -> str:
@@ -117,7 +121,7 @@ def _call(graph: Graph, call: Call) -> str:
 def _kernel(key: Any) -> str:
     if type(key) is tuple:
         lanes, local, *kernels = key
-        head = f"in tiles on {_counted(lanes, 'thread')}, {_counted(local, 'value')} kept in cache:"
+        head = f"in tiles on {counted(lanes, 'thread')}, {counted(local, 'value')} kept in cache:"
         return "\n      ".join([head, *map(_kernel, kernels)])
     if type(key) is not Loop:
         return f"{key.name} of " + ", ".join(str(list(x.shape)) for x in key.operands[:2])
@@ -135,8 +139,8 @@ def _listed(lines: list[str], total: int) -> list[str]:
     )
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{plural * (count != 1)}"
 
 
 def _size(nbytes: int) -> str:

@@ -29,7 +29,7 @@ _TESTS = {
     "isnan": {_REAL + "c": "{0} != {0}"},
     "isinf": {"f": "fabs{f}({0}) == INFINITY"},
     "isfinite": {"f": "fabs{f}({0}) < INFINITY"},
-    "signbit": {"f": "copysign{f}(1, {0}) < 0"},
+    "signbit": {"f": "copysign{f}(({T})1, {0}) < 0"},
 }
 
 _TEMPLATES: dict[str, dict[str, str]] = {

@@ -38,6 +38,15 @@ class Graph:
     outputs: list[Place] = field(default_factory=list)
     path: list[bytes | None] = field(default_factory=list)
     """What each check found while tracing: a guard's value, or None for any other call."""
+    device: Any = None
+    """The one beside the host that it uses, if any."""
+    homes: dict[int, Any] = field(default_factory=dict)
+    """The back end of each buffer that stands for a Tensor, and not for a plain array."""
+    captured: dict[int, Array] = field(default_factory=dict)
+    """The constants that are on the device."""
+
+    def is_on_device(self, number: int) -> bool:
+        return number in self.homes and self.homes[number] is self.device
 
 
 class Diverged(Exception):  # noqa: N818 (it is no error)

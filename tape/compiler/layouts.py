@@ -29,7 +29,11 @@ def dense_like(value: Array) -> Layout:
     """The layout of `value`, or of a copy if it has gaps."""
     if isinstance(value, np.generic):
         return layout_of(value)
-    return dense(value.dtype, value.shape, dense_order(value))
+    return dense(value.dtype, value.shape, dense_order(value), form_of(value))
+
+
+def form_of(array: Array) -> Form:
+    return Form.SCALAR if getattr(array, "is_scalar", False) else Form.ARRAY
 
 
 def dense_order(array: Array) -> Shape | None:

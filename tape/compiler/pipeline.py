@@ -29,5 +29,5 @@ def schedule(graph: Graph, threads: int) -> Schedule:
     flow = remove_dead_nodes(lower(graph))
     inlined = inline(flow)
     steps = make_steps(chunk(group(flow, inlined)), inlined, flow.outputs)
-    order = make_bands(steps, flow.outputs, threads)
+    order = [*steps] if graph.device else make_bands(steps, flow.outputs, threads)
     return Schedule(flow.inputs, flow.outputs, order, arena.plan(order, flow.outputs), threads)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, Array
+from tape.backends import HOST, Array, DeviceArray, Kernel
 from tape.compiler.graph import Call, Diverged, Graph
 from tape.core.operation import PRIMITIVES
 from tape.core.symbols import Layout, Place
@@ -24,7 +24,7 @@ class Replay:
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         graph = self.graph
-        values = Values(graph)
+        values = self.new_values()
         values.update(graph.constants)
         values.update(zip(graph.inputs, inputs, strict=True))
         with np.errstate(all="ignore"):
@@ -32,7 +32,13 @@ class Replay:
                 values.store(call, checked(call, values.operands(call), graph))
                 for number in dead:
                     del values[number]
-        return [np.array(values.array_at(place)) for place in graph.outputs]
+        return self.outputs(values)
+
+    def new_values(self) -> Values:
+        return Values(self.graph)
+
+    def outputs(self, values: Values) -> list[Array]:
+        return [np.array(values.array_at(place)) for place in self.graph.outputs]
 
 
 class Values(dict[int, Array]):
@@ -71,10 +77,17 @@ def laid_out(value: Array, wanted: Layout) -> Array:
     return copy
 
 
+def kernel_for(name: str, operands: Sequence[Any]) -> Kernel:
+    for x in operands:
+        if type(x) is DeviceArray:
+            return x.backend.kernel(name, PRIMITIVES[name].op.reference)
+    return PRIMITIVES[name].host_kernel
+
+
 def execute(call: Call, operands: Sequence[Any]) -> tuple[Array, ...]:
     if call.name in ("guard", "forget"):
         return ()
-    result = PRIMITIVES[call.name].host_kernel(*operands, **call.attrs)
+    result = kernel_for(call.name, operands)(*operands, **call.attrs)
     return () if result is None else result if isinstance(result, tuple) else (result,)
 
 
@@ -89,6 +102,8 @@ def checked(call: Call, operands: Sequence[Any], graph: Graph) -> tuple[Array, .
     except MemoryError:
         raise
     except Exception as error:  # the function may catch it, so that is for Python to raise
+        if hasattr(error, "was_deferred"):  # by a device, from an earlier op
+            raise
         raise Diverged(call.check) from error
     found = [(x.shape, x.dtype) for x in results]
     if found != [(graph.buffers[n].shape, graph.buffers[n].dtype) for n in call.results]:

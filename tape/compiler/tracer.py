@@ -13,11 +13,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tape._variable import Variable, VariableStorage
-from tape.backends import Array, DType, Kernel, Shape
+from tape.backends import Array, DeviceArray, DType, Kernel, Shape, backend_of
 from tape.compiler import layouts
+from tape.compiler.device_replay import DeviceValues
 from tape.compiler.graph import WRITES, Call, Graph
 from tape.compiler.randomness import Streams
-from tape.compiler.replay import Values, execute, last_uses
+from tape.compiler.replay import Values, execute, kernel_for, last_uses
+from tape.compiler.residence import Residence
 from tape.core import recording
 from tape.core.gradient_tape import NO_ATTRS
 from tape.core.op import Kind
@@ -61,7 +63,8 @@ class Trace:
         self.shown: list[Symbol] = []
         self.failure: str | None = None
         """Set once an op has raised. If the function still returns, the trace has a gap."""
-        self._values = Values(self.graph)
+        self.residence = Residence(self)
+        self._values: Values = DeviceValues(self.graph)
         self._done = 0  # calls that have been run
         self._results: dict[Any, Sequence[Layout]] = {}
         self._constants: dict[Any, Place] = {}
@@ -71,7 +74,7 @@ class Trace:
         x = self._new(layouts.dense(array.dtype, array.shape, layouts.dense_order(array), form))
         self.graph.inputs.append(x.place[0])
         self._values[x.place[0]] = array
-        return x
+        return self.residence.put(x, array.backend) if type(array) is DeviceArray else x
 
     def run(self, name: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         if recording.frame().trace is not self:
@@ -89,6 +92,8 @@ class Trace:
             elif type(x) is np.ndarray:
                 places.append(self._constant(x))
                 key.append(layout_of(x))
+            elif type(x) is DeviceArray:
+                return self.run(name, list(map(self.residence.symbol, operands)), attrs)
             else:
                 places.append(x)
                 key.append(type(x))
@@ -128,6 +133,8 @@ class Trace:
         """Find an op's layout from a run on zeros if that can tell it, else from its values."""
         if name == "draw":
             return self._draw(places[0][2], attrs)
+        if name == "transfer":
+            return self.residence.transfer(places[0], attrs["there"])
         given = [k if type(k) is Layout else x for x, k in zip(places, signature[1:], strict=False)]
         indices = given[1 + (name in WRITES) :] if name != "written_last" else given
         by_mask = name in _INDEXING and any(x.dtype == bool for x in indices)
@@ -159,7 +166,7 @@ class Trace:
         operands = self._evaluated(call)
         try:
             with recording.inside(recording.Frame(quiet=True)):
-                found = PRIMITIVES[call.name].host_kernel(*operands, **call.attrs)
+                found = kernel_for(call.name, operands)(*operands, **call.attrs)
         except Exception as error:  # the function may catch this, and go on
             self.failure = f"it catches a {type(error).__name__} from {call.name}"
             raise
@@ -218,6 +225,14 @@ class Trace:
             place = self._constants[key, compact.shape, array.shape] = number, 0, seen
         return place
 
+    def copy_of(self, place: Place) -> Symbol:
+        x = place[2]
+        form = min(x.form, Form.SCALAR)
+        known = layouts.dense(x.dtype, x.shape, layouts.dense_order(x.phantom), form)
+        return self._record(
+            "copy", ((*place[:2], known) if form else place,), _KEEP_ORDER, (known,)
+        )  # type: ignore[no-any-return]
+
     def _view(self, name: str, x: Symbol, attrs: Mapping[str, Any]) -> Any:
         if name == "getitem":
             place, is_scalar = layouts.index(x.place, attrs["key"])
@@ -241,7 +256,18 @@ class Trace:
 
     # What the core asks of a trace.
 
+    def device_of(self, x: Symbol) -> Any:
+        return self.graph.device and self.residence.device_of(x)
+
+    def beside(self, new: Symbol, x: Symbol) -> None:
+        if device := self.device_of(x):
+            self.residence.put(new, device)
+
     def adopt(self, array: Array) -> Symbol:
+        if type(array) is DeviceArray:
+            x = self.residence.symbol(array)
+            x = self.adopt(x) if type(x) is np.ndarray else self.copy_of(x.place)
+            return self.residence.put(x, array.backend)
         known = layouts.dense_like(array)
         return self._record("copy", (self._constant(array),), _KEEP_ORDER, (known,))  # type: ignore[no-any-return]
 
@@ -249,9 +275,7 @@ class Trace:
         if variable._id not in self.variables:
             with recording.inside(recording.Frame(quiet=True)):
                 value = self._value_of(variable)
-            if type(value) is not np.ndarray:
-                self.give_up("it uses a Variable that is on another device")
-            shadow = wrap(self.input(value))
+            shadow = wrap(self.residence.put(self.input(value), backend_of(value)))
             shadow._storage = VariableStorage(self.since)
             self.variables[variable._id] = variable, shadow, shadow._data
         return self.variables[variable._id][1]
@@ -282,7 +306,7 @@ class Trace:
         """Let go of everything, since a stray symbol may keep the trace itself alive."""
         self.graph = Graph()
         self._values = Values(self.graph)
-        del self._value_of, self.streams
+        del self._value_of, self.streams, self.residence
         for held in (self.variables, self.shown, self._results, self._constants, self.dropped):
             held.clear()
 

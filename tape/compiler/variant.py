@@ -10,6 +10,7 @@ import numpy as np
 
 from tape._variable import Variable
 from tape.backends import Array
+from tape.compiler import devices
 from tape.compiler.arguments import Arguments
 from tape.compiler.capture import Capture
 from tape.compiler.explain import report
@@ -42,6 +43,13 @@ class Variant:
         self._scalars = [(k, place[2]) for k, place in enumerate(graph.outputs) if place[2].form]
         self.tensors = [k for k in captured.tensors if graph.outputs[k][2].form is not Form.WEAK]
         self.program: Callable[[Sequence[Array]], list[Array]]
+        self._on_device: list[int] = []
+        if graph.device is not None:
+            there = [k for k, place in enumerate(graph.outputs) if graph.is_on_device(place[0])]
+            self._on_device = [k for k in there if k < self.count]
+            self._scalars = [(k, layout) for k, layout in self._scalars if k not in there]
+            self.program, self.report = devices.program_for(graph)
+            return
         try:
             find_compiler()
             plan = schedule(graph, blas.threads())
@@ -87,6 +95,9 @@ class Variant:
         if arguments.has_tensors:
             for k in self.tensors:
                 outputs[k] = wrap(outputs[k])
+        elif self._on_device:
+            for k in self._on_device:
+                outputs[k] = devices.released(outputs[k])
         return self.build(outputs + arguments.leaves)
 
     def _write(self, arguments: Arguments, outputs: Sequence[Any]) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from tape.backends import Array, DeviceArray
 from tape.core import recording, storage
+from tape.core.symbols import Symbol
 from tape.core.tensor import Tensor, current, wrap
 from tape.errors import TapeError
 
@@ -37,7 +38,7 @@ def with_plain_moved(inputs: tuple[Any, ...], arrays: list[Array]) -> tuple[Any,
     """`inputs`, whose plain arrays become Tensors if any other is on a device. `arrays` follows."""
     plain = [i for i, x in enumerate(inputs) if type(x) is np.ndarray]
     device = next(filter(None, map(recording.device_of, arrays)), None) if plain else None
-    if device is None:
+    if device is None or any(isinstance(x, Symbol) for x in arrays):  # a trace moves its own
         return inputs
     moved = list(inputs)
     for i in plain:
@@ -69,6 +70,8 @@ def _is_early_constant(x: Tensor) -> bool:
     if base._tags or type(data) is DeviceArray or hasattr(data, "backend"):
         return False
     home = storage.of(base)
-    guessers = [r for r in recording.frame().recorders if r.guessed_device]
+    frame = recording.frame()
+    starts = [r.opened_at for r in frame.recorders if r.guessed_device]
+    starts += [frame.trace.since] if frame.trace else []  # eagerly, these are plain arrays
     free = type(home) is storage.Storage and not home.lent
-    return free and any(recorder.opened_at < home.born for recorder in guessers)  # type: ignore[union-attr]
+    return free and any(start < home.born for start in starts)  # type: ignore[union-attr]

@@ -18,6 +18,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from tape.backends import DeviceArray
+from tape.core.symbols import Symbol
 from tape.errors import GradientLostError, describe
 
 if TYPE_CHECKING:
@@ -213,7 +214,7 @@ def device_of(data: Any) -> Device | None:
     """The device of a Tensor's data, even under `vmap`; None for the host."""
     while type(data) is not DeviceArray:
         if not hasattr(data, "batch"):
-            return None
+            return data.backend.device_of(data) if isinstance(data, Symbol) else None
         data = data.batch._data
     return data.backend
 

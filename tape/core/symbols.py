@@ -88,7 +88,13 @@ class Tracer(Protocol):
         """Record an op, and return its symbolic result."""
 
     def adopt(self, array: Array) -> Symbol:
-        """A symbolic copy of a host array, which may be written."""
+        """A symbolic copy of a real array, which may be written."""
+
+    def device_of(self, x: Symbol) -> Any:
+        """Where an eager run would have this array; None for the host."""
+
+    def beside(self, new: Symbol, x: Symbol) -> None:
+        """Put a new array on the device of `x`."""
 
     def shadow(self, variable: Any) -> Any:
         """What holds the data and storage of a Variable for the length of the trace."""

@@ -159,6 +159,8 @@ def _covers(base: Array, window: Window | None, key: Any) -> bool:
 def _empty_like(array: Array) -> Array:
     order = axis_order(array)
     dense = backend_of(array).empty(tuple(array.shape[axis] for axis in order), array.dtype)
+    if type(dense) is Symbol:
+        dense.backend.beside(dense, array)
     return dense.transpose([order.index(axis) for axis in range(array.ndim)])
 
 

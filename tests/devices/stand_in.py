@@ -20,6 +20,8 @@ import numpy as np
 import scipy.special
 from cupy._core import _scalar
 
+from tests.devices import launches
+
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 state = SimpleNamespace(device=0, cards=2, syncs=0, uploads=0, linalg="ignore")
 
@@ -59,6 +61,10 @@ class Pointer:
     def __add__(self, offset):
         return Pointer(self.array, self.offset + offset)
 
+    @property
+    def ptr(self):
+        return raw(self.array).ctypes.data + self.offset
+
 
 class ndarray:  # noqa: N801
     """Not a subclass of NumPy's, which `np.asarray` would unwrap without a word."""
@@ -80,7 +86,11 @@ class ndarray:  # noqa: N801
         for name in ("shape", "dtype", "ndim", "size", "strides")
     )
     data = property(lambda self: Pointer(self, 0))
-    flags = property(lambda self: SimpleNamespace(c_contiguous=self._a.flags.c_contiguous))
+    flags = property(
+        lambda self: SimpleNamespace(
+            c_contiguous=self._a.flags.c_contiguous, f_contiguous=self._a.flags.f_contiguous
+        )
+    )
     real = property(lambda self: held(raw(self).real))
     imag = property(lambda self: held(raw(self).imag))
 
@@ -102,6 +112,7 @@ class ndarray:  # noqa: N801
         return bool(self.get())
 
     def get(self):
+        launches.refuse_in_capture("a copy to the host")
         state.syncs += 1
         return raw(self).copy("C")
 
@@ -326,10 +337,15 @@ def _joining(name):
     return join
 
 
-def _matmul(x, y):
+def _matmul(x, y, *, out=None):
+    launches.refuse_in_capture("cuBLAS")
     if BFLOAT16 in (x.dtype, y.dtype) and max(x.ndim, y.ndim) > 2:
         raise TypeError("a product of stacks of bfloat16 is not supported")
-    return new(np.matmul(raw(x), raw(y)))
+    if out is None:
+        return new(np.matmul(raw(x), raw(y)))
+    assert out.flags.c_contiguous and not any(np.shares_memory(raw(out), raw(a)) for a in (x, y))
+    np.matmul(raw(x), raw(y), raw(out), casting="no")
+    return out
 
 
 def _irfft(x, n, axis, norm):
@@ -406,6 +422,7 @@ cp = SimpleNamespace(
     },
     __version__=cupy.__version__,
     ElementwiseKernel=ElementwiseKernel,
+    RawModule=like(cupy.RawModule)(launches.RawModule),
     array=like(cupy.array)(_upload),
     asarray=like(cupy.asarray)(lambda x: x if isinstance(x, ndarray) else _upload(x)),
     broadcast_to=like(cupy.broadcast_to)(lambda x, shape: held(np.broadcast_to(raw(x), shape))),
@@ -418,6 +435,8 @@ cp = SimpleNamespace(
     ufunc=ufunc,
     cuda=SimpleNamespace(
         Device=functools.partial(_setting, "device"),
+        Stream=launches.Stream,
+        get_current_stream=launches.current_stream,
         memory=SimpleNamespace(OutOfMemoryError=cupy.cuda.memory.OutOfMemoryError),
         runtime=SimpleNamespace(
             CUDARuntimeError=cupy.cuda.runtime.CUDARuntimeError,

@@ -16,7 +16,7 @@ from tape.compiler.lowering.elementwise import RECIPES
 from tape.compiler.lowering.moves import fill
 from tape.compiler.lowering.reductions import reduce
 from tape.compiler.lowering.state import Frame, State, frame_of, lowers, restrided, steps
-from tape.compiler.nodes import WRITE, Node, Ref, code_of
+from tape.compiler.nodes import DATA, WRITE, Node, Ref, code_of
 from tape.compiler.replay import Values
 from tape.core.symbols import Place
 from tape.core.window import Slot
@@ -175,7 +175,7 @@ def _scatter(state: State, selection: Selection, x: Any, add: bool) -> None:
     """In C order, so that the last of two writes to one element stays."""
     start, shifts = selection
     frame = frame_of(layouts.dense(start[2].dtype, start[2].shape))
-    if not start[2].size:
+    if not start[2].size or (state.graph.device and not _suits_threads(state, selection, add)):
         raise Unsupported
     place, scope = _start(state, start, frame), state.builder.over(frame.domain)
     operands = state.read(x, frame, frame.dtype), state.read(shifts, frame)
@@ -185,6 +185,16 @@ def _scatter(state: State, selection: Selection, x: Any, add: bool) -> None:
     )
     node.place = place
     state.buffers[start[0]].write(node)
+
+
+def _suits_threads(state: State, selection: Selection, add: bool) -> bool:
+    """A GPU's threads write in any order, and add atomically only in 32 or 64 bits."""
+    if add:
+        return selection.start[2].dtype.itemsize >= 4
+    contents = state.buffers[selection.shifts[0]]
+    if contents.array is not None and (node := contents.array[0]).kind is DATA:
+        return bool(np.unique(node.attr).size == contents.scope.size)
+    return contents.scope.size == 1
 
 
 @lowers("bin_sums")

@@ -46,6 +46,8 @@ def matmul(state: State, call: Call) -> None:
         _term_by_term(state, number, x, y, dtype)
     elif min(m, n) == 1:
         _as_sum(state, number, x, y, dtype)
+    elif state.graph.device:  # routines are the host's
+        raise Unsupported
     elif dtype[0] == "f" and result[2].strides[-1] == result[2].dtype.itemsize:
         _by_routine(state, number, x, y, dtype)
     else:
@@ -137,6 +139,8 @@ def _in_place(state: State, call: Call, x: Place, routine: Any, *args: Ref) -> N
 def _result_stack(state: State, call: Call) -> tuple[Place, Frame, Matrices]:
     result = state.whole(call.results[0])
     frame = _stack(result, *result[2].shape[-2:])
+    if state.graph.device:
+        raise Unsupported
     if frame.dtype[0] != "f" or not result[2].phantom.flags.c_contiguous or not blas.find():
         raise Unsupported
     return result, frame, Matrices(frame.domain, strides_of(frame.domain))

@@ -45,14 +45,6 @@ typedef union word {
     T sqrt##f(T), floor##f(T), ceil##f(T), trunc##f(T), rint##f(T), fabs##f(T);                   \
     T copysign##f(T, T), fmod##f(T, T);                                                           \
                                                                                                   \
-    INLINE T remainder_##T(T a, T b) {                                                            \
-        T r = fmod##f(a, b);                                                                      \
-        return r == 0 ? copysign##f(0, b) : (r < 0) != (b < 0) ? r + b : r;                       \
-    }                                                                                             \
-    INLINE T floor_divide_##T(T a, T b) {                                                         \
-        T r = fmod##f(a, b), q = (a - r) / b - (r != 0 && (r < 0) != (b < 0));                    \
-        return b == 0 ? a / b : q == 0 ? copysign##f(0, a / b) : rint##f(q);                      \
-    }                                                                                             \
     INLINE T##v pick_##T(T##m mask, T##v a, T##v b) {                                             \
         return (T##v)((mask & (T##m)a) | (~mask & (T##m)b));                                      \
     }                                                                                             \
@@ -63,34 +55,10 @@ typedef union word {
         C z;                                                                                      \
         __real__ z = x, __imag__ z = y;                                                           \
         return z;                                                                                 \
-    }                                                                                             \
-    INLINE C multiply_##C(C a, C b) {                                                             \
-        T p = __real__ a, q = __imag__ a, r = __real__ b, s = __imag__ b;                         \
-        return complex_##T(p * r - q * s, p * s + q * r);                                         \
-    }                                                                                             \
-    /* Smith's method (1962), which squares nothing. */                                           \
-    INLINE C divide_##C(C a, C b) {                                                               \
-        T p = __real__ a, q = __imag__ a, r = __real__ b, s = __imag__ b;                         \
-        if (r == 0 && s == 0) return complex_##T(p / 0, q / 0);                                   \
-        if (fabs##f(r) >= fabs##f(s)) {                                                           \
-            T t = s / r, scale = 1 / (r + s * t);                                                 \
-            return complex_##T((p + q * t) * scale, (q - p * t) * scale);                         \
-        }                                                                                         \
-        T t = r / s, scale = 1 / (s + r * t);                                                     \
-        return complex_##T((p * t + q) * scale, (q * t - p) * scale);                             \
     }
 
 REAL(f4, f, i4, c8)
 REAL(f8, , i8, c16)
-
-/* As in NumPy, dividing by zero gives zero. Nor may the lowest integer over -1 trap. */
-INLINE i8 remainder_i8(i8 a, i8 b) {
-    i8 r = b == 0 || b == -1 ? 0 : a % b;
-    return r != 0 && (r < 0) != (b < 0) ? r + b : r;
-}
-INLINE i8 floor_divide_i8(i8 a, i8 b) {
-    return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
-}
 
 /* Fold a run of at least one number. A compiler may not reorder float arithmetic, so the vectors
    are written out: four at a time, which hides the latency of each step. */

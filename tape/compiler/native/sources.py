@@ -99,7 +99,7 @@ def _divide(texts: list[str], most: int) -> list[list[str]]:
 def _file(bodies: list[str]) -> str:
     code = "\n".join(f"KERNEL(k{k}) {{\n{body}\nreturn 0;\n}}\n" for k, body in enumerate(bodies))
     words = set(re.findall(r"[A-Za-z_]\w+", code))
-    parts = [header("elements.h")]
+    parts = [header("elements.h"), header("arithmetic.h")]
     parts += [
         f"typedef struct {{ u1 bytes[{w[1:]}]; }} {w};"
         for w in sorted(words)

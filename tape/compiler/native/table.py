@@ -89,7 +89,7 @@ class Table:
         words, offsets, bits = self._words, self._plan.offsets, self._bits
         for node, offset in step.operands:
             if node.kind is NUMBER:
-                words.append(bits.get(node) or bits.setdefault(node, _as_word(node)))
+                words.append(bits.get(node) or bits.setdefault(node, as_word(node)))
                 continue
             owner, shift = node.root or node, offset and offset * itemsize(node.dtype)
             if (start := offsets.get(owner)) is not None:
@@ -120,7 +120,7 @@ class Table:
         words[start - 1] = len(words) - start
 
 
-def _as_word(number: Node) -> int:
+def as_word(number: Node) -> int:
     if number.dtype[0] == "f":
         return int(struct.unpack("q", number.attr.tobytes().ljust(8, b"\0"))[0])
     return (int(number.attr) + 2**63) % 2**64 - 2**63
