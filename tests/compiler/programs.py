@@ -145,7 +145,8 @@ def tuned(rng):
     return stack
 
 
-def check(rng):
+def check(rng, device=None):
+    """With a device, the compiled function runs there, and the eager one still on the host."""
     shape = tuple(rng.choice(SIDES) for _ in range(rng.randint(1, 3)))
     orders, values = rng.choices("CCF", k=3), np.random.default_rng(rng.randrange(1 << 30))
 
@@ -164,10 +165,12 @@ def check(rng):
     with tuned(rng), np.errstate(all="ignore"), warnings.catch_warnings(action="error"):
         for *arrays, h, k in (traced, draw(), draw()):
             try:
-                (ours, aux), gradients = compiled(*arrays, h, k)
+                *given, key = [tape.tensor(x, device=device) if device else x for x in (*arrays, k)]
+                (ours, aux), gradients = compiled(*given, h, key)
+                assert not device or {x.device for x in (ours, aux, *gradients)} == {device}
                 (value, other), expected = eager(*arrays, h, tape.tensor(k))
                 for a, b in zip((ours, aux, *gradients), (value, other, *expected), strict=True):
-                    b = np.asarray(b)
+                    a, b = np.asarray(a), np.asarray(b)
                     scale = np.abs(b[np.isfinite(b)]).max(initial=1)
                     np.testing.assert_allclose(a, b, rtol=1e-7, atol=1e-9 * scale, strict=True)
             except Exception as error:

@@ -1,7 +1,7 @@
 """The stand-in's raw kernels, streams and CUDA graphs.
 
-A module is compiled twice: by NVRTC, to show that a card would take it, and by the C++ compiler over
-threads.h, so that the same source runs here on NumPy's memory.
+A module is compiled twice: by NVRTC, to show that a card would take it, and by the C++ compiler
+over threads.h, so that the same source runs here on NumPy's memory.
 """
 
 import contextvars
