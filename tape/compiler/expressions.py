@@ -36,7 +36,7 @@ _TEMPLATES: dict[str, dict[str, str]] = {
     **_TESTS,
     **{op: {"f": name + "{f}({all})"} for op, name in (LIBM | _INSTRUCTIONS).items()},
     "copy": {_REAL + "cV": "{0}"},
-    "cast": {_REAL + "c": "{0}"},
+    "cast": {_REAL + "cV": "{0}"},
     "where": {_REAL + "c": "{0} ? {1} : {2}"},
     "add": {_NUMBERS: "{0} + {1}", "b": "{0} | {1}"},
     "subtract": {_NUMBERS: "{0} - {1}"},

@@ -82,15 +82,17 @@ class Flow:
     outputs: list[Node]
 
 
+@lru_cache
 def code_of(dtype: DType) -> str:
-    """A dtype as nodes name it: "f8" or "b1", or "V2" for one that is only ever copied."""
+    """A dtype as nodes name it: "f8" or "b1", or "V2_float16" for one that C cannot compute in."""
     known = dtype.isnative and dtype.char in "?bhilqBHILQfdFD"
-    return f"{dtype.kind if known else 'V'}{dtype.itemsize}"
+    name = dtype.name if dtype.isnative else f"swapped_{dtype.name}"
+    return f"{dtype.kind}{dtype.itemsize}" if known else f"V{dtype.itemsize}_{name}"
 
 
 @lru_cache
 def itemsize(code: str) -> int:
-    return np.dtype(code).itemsize
+    return np.dtype(code.partition("_")[0]).itemsize
 
 
 @lru_cache(maxsize=4096)

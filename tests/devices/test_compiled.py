@@ -131,11 +131,15 @@ def test_every_expression_and_reduction(dtype, gpu):
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_halves(dtype, gpu):
     def f(x, h):
-        return (x.T.copy() * h).sum(0), x.astype(np.float16), x.astype(ml_dtypes.bfloat16)
+        y = np.where(x > 0.1, x.T.copy().T * h, np.sqrt(abs(x)) / 3) + x[0]
+        casts = [x.astype(other) for other in (np.float16, ml_dtypes.bfloat16, float, bool)]
+        return y, y.max(1), np.floor(y * 8).sum(0), (x.astype(np.float32) / 7).astype(dtype), *casts
 
-    (x,) = on(gpu, X.astype(dtype))
-    for ours, theirs in zip(tape.function(f)(x, 0.3), f(x, 0.3), strict=True):
-        assert ours.dtype == theirs.dtype and ours.numpy().tobytes() == theirs.numpy().tobytes()
+    for device in ("cpu", gpu):
+        compiled, (x,) = tape.function(f), on(device, X.astype(dtype))
+        for ours, theirs in zip(compiled(x, 0.3), f(x, 0.3), strict=True):
+            assert ours.dtype == theirs.dtype and ours.numpy().tobytes() == theirs.numpy().tobytes()
+    assert ": nothing" in compiled.explain(x, 0.3)
 
 
 def test_reductions_that_several_blocks_share(gpu):
@@ -228,13 +232,13 @@ def test_a_constant_that_is_written_between_its_uses(device):
 
 def test_training(device):
     def train(compile):
-        w, dropout = tape.Variable(*on(device, W)), tape.nn.Dropout(0.5, rng=0)
+        w, rng = tape.Variable(*on(device, W)), np.random.default_rng(0)
         optimiser = tape.optim.Adam([w], 0.01)
 
         @compile
         def step(x):
             with tape.Tape() as t:
-                value = loss(w, dropout(x.to(device)))
+                value = loss(w, tape.nn.dropout(x.to(device), 0.5, rng))
             optimiser.step(t.gradient(value, [w]))
             return value
 

@@ -16,6 +16,10 @@ static struct { unsigned x; } blockIdx, threadIdx;
 
 static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 static double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+static int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+/* On a card these two are single instructions. */
+static unsigned short to_half(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
+static float from_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 template <class T> static void atomicAdd(T *at, T x) { *at += x; }
 
 enum { MOST_THREADS = 1024, STACK = 1 << 15 };

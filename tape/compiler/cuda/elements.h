@@ -11,13 +11,43 @@ typedef unsigned u4;
 typedef unsigned long long u8;
 typedef float f4;
 typedef double f8;
-typedef u2 V2; /* a half, which is only ever copied */
 
 #define INLINE static __device__ __forceinline__
 #define KERNEL(name) extern "C" __global__ void name(i8 *table, const i8 *w)
 #ifndef INFINITY
 #define INFINITY __int_as_float(0x7f800000)
 #endif
+
+#ifdef __CUDACC_RTC__
+INLINE u2 to_half(f4 x) {
+    u2 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+INLINE f4 from_half(u2 bits) {
+    f4 x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+#endif
+
+/* The upper half of a float, rounded to the nearest, and from a tie to the even one. */
+INLINE u2 to_brain(f4 x) {
+    u4 bits = __float_as_int(x);
+    return x != x ? 0x7fc0 | (bits >> 16 & 0x8000) : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+INLINE f4 from_brain(u2 bits) { return __int_as_float((u4)bits << 16); }
+
+#define HALF(T, format)                                                                           \
+    struct T {                                                                                    \
+        u2 bits;                                                                                  \
+        T() = default;                                                                            \
+        __device__ T(f4 x) : bits(to_##format(x)) {}                                              \
+        __device__ operator f4() const { return from_##format(bits); }                            \
+    };
+
+HALF(V2_float16, half)
+HALF(V2_bfloat16, brain)
 
 template <class T> struct Complex {
     T re, im;

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
 
@@ -19,13 +19,15 @@ from tape.backends.cuda.indexing import OUTSIDE
 from tape.compiler import explain
 from tape.compiler.cuda.calls import BackendCall, Home, whole_of
 from tape.compiler.cuda.loops import Launch, launches
-from tape.compiler.graph import Diverged, Graph
+from tape.compiler.dead_code import remove_dead_calls
+from tape.compiler.graph import WRITES, Call, Diverged, Graph
 from tape.compiler.kernels import Loop, Step
 from tape.compiler.lowering import output_layout
 from tape.compiler.native.sources import header
 from tape.compiler.native.table import as_word
 from tape.compiler.nodes import DATA, NUMBER, Node, itemsize
 from tape.compiler.pipeline import schedule
+from tape.compiler.replay import Replay
 from tape.core.symbols import Form, Layout
 
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -59,7 +61,8 @@ class _Workspace:
 class Program:
     def __init__(self, graph: Graph) -> None:
         self._device, self._gpu = graph.device, graph.device.plugin
-        plan = schedule(graph, 1)
+        self._early, rest = _early_guards(graph)
+        plan = schedule(rest, 1)
         self._offsets = plan.plan.offsets
         self._outputs = [
             (output_layout(place), place[2].form, graph.is_on_device(place[0]))
@@ -153,6 +156,8 @@ class Program:
     # Running.
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        if self._early is not None:
+            self._early(inputs)
         gpu = self._gpu
         with gpu.current():
             idle = vars(self._idle).setdefault(gpu.cp.cuda.get_current_stream().ptr, [])
@@ -242,6 +247,27 @@ class Program:
         table, words = workspace.table.data.ptr, self._words.data.ptr
         for (body, blocks, threads, _), position in stretch.launches:
             self._kernels[body]((blocks,), (threads,), (table, words + 8 * position))
+
+
+def _early_guards(graph: Graph) -> tuple[Replay | None, Graph]:
+    """The first guards, if the host can decide them from its own inputs; and the rest."""
+    late = set(filter(graph.is_on_device, graph.homes))
+    early: list[Call] = []
+    for call in graph.calls:
+        is_guard = call.name == "guard"
+        if late.isdisjoint([*call.results, *[place[0] for place in call.places()]]) and (
+            is_guard or call.check is None
+        ):
+            early.append(call)
+        elif is_guard:
+            break
+        else:
+            late.update([call.operands[0][0]] if call.name in WRITES else call.results)
+    if not (decided := {call.check for call in early if call.name == "guard"}):
+        return None, graph
+    rest = replace(graph, calls=[call for call in graph.calls if call.check not in decided])
+    first = replace(graph, calls=early, outputs=[])
+    return Replay(remove_dead_calls(first)), remove_dead_calls(rest)
 
 
 def _source(names: dict[str, str]) -> str:

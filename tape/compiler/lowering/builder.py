@@ -17,7 +17,9 @@ class Unsupported(Exception):  # noqa: N818 (it is no error)
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, on_gpu: bool) -> None:
+        self.halves = ("V2_float16", "V2_bfloat16") if on_gpu else ()
+        """The dtypes that kernels can convert to and from "f4", in which they then compute."""
         self.nodes: list[Node] = []
         self.known: dict[Any, Node] = {}
         self.last_check: Node | None = None
@@ -104,7 +106,11 @@ class Scope:
 
     def number(self, value: Any, dtype: str) -> Ref:
         if dtype[0] == "V":
-            raise Unsupported
+            if dtype not in self.builder.halves:
+                raise Unsupported
+            with np.errstate(all="ignore"):
+                rounded = float(np.array(float(value)).astype(dtype.partition("_")[2]))
+            return self.map("cast", dtype, (self.number(rounded, "f4"),))
         if dtype[0] != "c":
             return self.builder.number(value, dtype), 0, self.still, None
         z, part = complex(value), expressions.PART_OF[dtype]
@@ -117,6 +123,15 @@ class Scope:
         source = x[0].dtype
         if source == dtype:
             return x
+        if source in self.builder.halves:
+            given = x[0].args[0] if x[0].op == "cast" else x
+            if given[0].kind is NUMBER:  # which has been rounded
+                return self.cast(self.number(given[0].attr.item(), "f4"), dtype)
+            return self.cast(self.map("cast", "f4", (x,)), dtype)
+        if dtype in self.builder.halves:
+            if (x := self.cast(x, "f4"))[0].kind is NUMBER:
+                return self.number(x[0].attr.item(), dtype)
+            return self.map("cast", dtype, (x,))
         # C leaves it open what a float that is out of range becomes.
         if "V" in (source[0], dtype[0]) or (source[0] in "fc" and dtype[0] == "u"):
             raise Unsupported

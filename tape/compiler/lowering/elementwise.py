@@ -170,4 +170,13 @@ def elementwise(state: State, call: Call) -> None:
     kinds: list[Any] = [x[2] if type(x) is tuple else type(x) for x in operands]
     if (dtypes := _dtypes(name, state.layouts[number], *kinds)) is None:
         raise Unsupported
-    state.define(number, RECIPES[name], operands, dtypes)
+    chosen, halves = RECIPES[name], state.builder.halves
+    if halves and chosen is not same and any(dtype in halves for dtype in dtypes):
+        chosen = partial(_in_single_precision, chosen, code_of(state.layouts[number].dtype))
+    state.define(number, chosen, operands, dtypes)
+
+
+def _in_single_precision(chosen: Recipe, result: str, do: Scope, *operands: Ref) -> Ref:
+    """An op on halves rounds once, as NumPy's does."""
+    wide = [do.cast(x, "f4") if x[0].dtype in do.builder.halves else x for x in operands]
+    return do.cast(chosen(do, *wide), result)

@@ -39,6 +39,11 @@ def reduce(state: State, number: int, op: str, x: Place, axes: Shape) -> None:
     """Define a buffer as `x`, folded along some axes, which the buffer may have or not."""
     result, shape = state.layouts[number], x[2].shape
     dtype = code_of(result.dtype)
+    if dtype in state.builder.halves:
+        wide = state.new(np.dtype(np.float32), result.shape, layouts.dense_order(result.phantom))
+        reduce(state, wide[0], op, x, axes)
+        state.define(number, RECIPES["copy"], [wide], [dtype])
+        return
     if not x[2].size or not expressions.exists(op, dtype):
         raise Unsupported
     keeps = len(result.shape) == len(shape)

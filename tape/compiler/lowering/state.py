@@ -77,7 +77,7 @@ def restrided(place: Place, shape: Sequence[int], strides: Sequence[int]) -> Pla
 
 class State:
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.builder = graph, Builder()
+        self.graph, self.builder = graph, Builder(on_gpu=graph.device is not None)
         self.scalars = self.builder.over(())
         self.layouts = list(graph.buffers)
         self.buffers: dict[int, Contents] = {}

@@ -15,6 +15,7 @@ from tape.compiler.kernels import Loop
 from tape.compiler.native.loops import loop_source
 from tape.compiler.native.routines import Product
 from tape.compiler.native.toolchain import has_vector_form
+from tape.compiler.nodes import itemsize
 
 Use = tuple[Any, bool]
 """A kernel, and whether it is run in tiles."""
@@ -101,9 +102,9 @@ def _file(bodies: list[str]) -> str:
     words = set(re.findall(r"[A-Za-z_]\w+", code))
     parts = [header("elements.h"), header("arithmetic.h")]
     parts += [
-        f"typedef struct {{ u1 bytes[{w[1:]}]; }} {w};"
+        f"typedef struct {{ u1 bytes[{itemsize(w)}]; }} {w};"
         for w in sorted(words)
-        if re.fullmatch(r"V\d+", w)
+        if re.fullmatch(r"V\d+_\w+", w)
     ]
     parts += [f"void *{word};" for word in sorted(words) if word.startswith("blas_")]
     for dtype, suffix in (("f4", "f"), ("f8", "")):
