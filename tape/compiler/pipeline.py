@@ -29,5 +29,7 @@ def schedule(graph: Graph, threads: int) -> Schedule:
     flow = remove_dead_nodes(lower(graph))
     inlined = inline(flow)
     steps = make_steps(chunk(group(flow, inlined)), inlined, flow.outputs)
-    order = [*steps] if graph.device else make_bands(steps, flow.outputs, threads)
+    order: list[Step | Band] = [*steps]
+    if graph.device is None:
+        order = make_bands(steps, flow.outputs, threads)
     return Schedule(flow.inputs, flow.outputs, order, arena.plan(order, flow.outputs), threads)

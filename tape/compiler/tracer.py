@@ -229,9 +229,8 @@ class Trace:
         x = place[2]
         form = min(x.form, Form.SCALAR)
         known = layouts.dense(x.dtype, x.shape, layouts.dense_order(x.phantom), form)
-        return self._record(
-            "copy", ((*place[:2], known) if form else place,), _KEEP_ORDER, (known,)
-        )  # type: ignore[no-any-return]
+        source = (*place[:2], known) if form else place
+        return self._record("copy", (source,), _KEEP_ORDER, (known,))  # type: ignore[no-any-return]
 
     def _view(self, name: str, x: Symbol, attrs: Mapping[str, Any]) -> Any:
         if name == "getitem":

@@ -191,7 +191,7 @@ class Program:
         """Fill in the table, and return what each of its slots holds."""
         device, start = self._device, table.data.ptr
         arena = device.hold(self._gpu.cp.empty((self._size,), np.uint8))
-        slots = [None, None, arena, *inputs, *outputs]
+        slots: list[Any] = [None, None, arena, *inputs, *outputs]
         words = [0, self._gpu.flag(OUTSIDE).data.ptr] + [0] * (len(slots) - _ARENA)
         for k in self._numbers:
             words[_FIRST_INPUT + k] = start + 8 * len(words)
