@@ -232,6 +232,7 @@ def index(operation: TapeOperation) -> Callable[[Tensor, Any], Any]:
     """`x[key]` for a basic key. The size of `x` does not matter: no element is touched."""
     op = operation.op
     plans: dict[Spec, Plan] = {}
+    _CACHES.append(plans)
 
     def call(x: Tensor, key: Any) -> Any:
         if x._storage is not None:

@@ -1,147 +1,225 @@
-"""Derivatives against finite differences, along random directions."""
+"""`check_gradients`: derivatives of any order and mode, against finite differences."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+import tape
 from tape._forward import jvp
 from tape._transforms import vjp
 from tape.core import nest
 from tape.core.recording import no_recording
-from tape.core.tensor import Tensor
-from tape.errors import TapeError, describe
+from tape.errors import TapeError
+from tape.testing._blame import suspects
+from tape.testing._diagnosis import hint, report
+from tape.testing._differences import noise, scales
+from tape.testing._judge import Fault, Verdict, find_fault
+from tape.testing._problem import (
+    Arguments,
+    Claim,
+    Function,
+    Problem,
+    Space,
+    Vector,
+    has_derivative,
+    numbered,
+    products,
+)
 
-Function = Callable[..., Any]
-
-_STEPS = (1e-4, 1e-5, 1e-3, 1e-6)
-"""Relative to each element. A right derivative need only match at one: others may cross a kink."""
-_TOLERANCE = 1e-6
 _MODES = ("reverse", "forward")
 
 
-def check_gradients(f: Function, *args: Any, order: int = 1, modes: Sequence[str] = _MODES) -> None:
+def check_gradients(
+    f: Function,
+    *args: Any,
+    order: int = 1,
+    modes: Sequence[str] = _MODES,
+    compiled: bool = False,
+    seed: int = 0,
+) -> None:
     """Raise AssertionError unless the derivatives of `f` at `args` match finite differences.
 
-    Every float or complex value in the nests `args` is varied, in double precision.
+    Every float or complex value in the nests `args` is varied, in double precision and on its own
+    device. The error says whether a rule is wrong, and which, or whether the function has a kink
+    there or is too noisy to judge.
 
     Args:
         f: Returns an array or a nest of arrays.
         order: Check derivatives up to this order.
         modes: The modes to check. Higher orders are checked in every combination of them.
+        compiled: Also check each derivative under `tape.function`, and that of `tape.function(f)`.
+        seed: For the random directions.
     """
-    if not modes or not set(modes) <= set(_MODES) or order < 1:
-        raise TapeError(f"check_gradients needs order >= 1 and modes from {_MODES}.")
-    leaves = nest.leaves(args)
-    places = [k for k, arg in enumerate(args) for _ in nest.leaves(arg)]
-    varied = [i for i, leaf in enumerate(leaves) if _is_inexact(leaf)]
-    if not varied:
-        raise TapeError("check_gradients has nothing to vary. Pass a float or complex argument.")
+    __tracebackhide__ = True
+    if (
+        not modes
+        or not set(modes) <= set(_MODES)
+        or not isinstance(order, int | np.integer)
+        or order < 1
+    ):
+        raise TapeError(f"check_gradients needs a whole order >= 1 and modes from {_MODES}.")
+    with no_recording():
+        arguments = Arguments("check_gradients", f, args)
+        flat, points = _flattened(f, arguments)
+        checker = _Checker(modes, compiled, np.random.default_rng(seed))
+        failure = checker.run(flat, points, arguments.names, order)
+        if failure is not None:
+            with np.errstate(all="ignore"):
+                lines = _explained(failure, flat, points, arguments.titles, checker)
+            raise AssertionError("\n  ".join(lines))
+
+
+def recorded_problem(caller: str, f: Function, args: Sequence[Any]) -> Problem:
+    """`f` at `args`, with the claim that reverse mode makes."""
+    arguments = Arguments(caller, f, args)
+    checker = _Checker(["reverse"], False, np.random.default_rng(0))
+    return checker.problem(*_flattened(f, arguments), arguments.names)
+
+
+def _flattened(f: Function, arguments: Arguments) -> tuple[Function, list[Any]]:
+    """`f` as a function from the varied arrays to a list, and those in double precision."""
 
     def flat(*values: Any) -> list[Any]:
-        given = dict(zip(varied, values, strict=True))
-        result = f(*nest.rebuild(args, [given.get(i, leaf) for i, leaf in enumerate(leaves)]))
-        return [y for y in nest.leaves(result) if _is_inexact(y)]
+        return list(filter(has_derivative, nest.leaves(f(*arguments.replaced(values)))))
 
-    with no_recording():
-        points = [_double(leaves[i]) for i in varied]
-        names = [f"argument {places[i]} (leaf {i}: {describe(leaves[i])})" for i in varied]
-        groups = {name: [k] for k, name in enumerate(names)}
-        _check(flat, points, groups, order, modes, (), np.random.default_rng(0))
+    space = Space(arguments.names, arguments.values())
+    return flat, space.unpack(space.pack(space.likes))
 
 
-def _check(
-    f: Function,
-    points: list[Any],
-    groups: dict[str, list[int]],
-    order: int,
-    modes: Sequence[str],
-    path: tuple[str, ...],
-    rng: np.random.Generator,
-) -> None:
-    """Check `f`, which is the derivative by the modes in `path`, for each named group of points."""
-    values, pullback = vjp(f, *points)
-    weights = [_noise(rng, y) for y in values]
-    directions = [_noise(rng, x) * np.where(x == 0, 1, abs(x)) for x in points]
-    gradients = pullback(weights) if "reverse" in modes else ()
-    for name, group in groups.items():
-        tangents = [v if k in group else None for k, v in enumerate(directions)]
-        line = _Line(f, points, tangents, weights, _terms(values, weights))
-        for mode in modes:
-            if mode == "forward":
-                claimed = _terms(jvp(f, points, tangents)[1], weights)
-            else:
-                claimed = _terms([gradients[k] for k in group], [directions[k] for k in group])
-            if (measured := line.mismatch(claimed)) is not None:
-                raise AssertionError(
-                    f"The derivative of order {len(path) + 1} ({' over '.join((mode, *path))}) "
-                    f"with respect to {name} is wrong: along a random direction it is "
-                    f"{claimed.sum():.9g}, where finite differences give {measured:.9g}."
-                )
-    for mode in modes if order > 1 else ():
-        n, seeds = len(points), weights if mode == "reverse" else directions
-        more = groups | {f"the seeds of pass {len(path) + 1}": list(range(n, n + len(seeds)))}
-        _check(_derivative(mode, f, n), points + seeds, more, order - 1, modes, (mode, *path), rng)
-
-
-def _derivative(mode: str, f: Function, count: int) -> Function:
-    """A function of the first `count` arguments, and of the seeds that follow them."""
-    if mode == "forward":
-        return lambda *values: jvp(f, values[:count], values[count:])[1]
-    return lambda *values: list(vjp(f, *values[:count])[1](list(values[count:])))
+class _Failure(NamedTuple):
+    fault: Fault
+    path: tuple[str, ...]
+    """The modes of the derivatives below the one that failed, outermost first."""
 
 
 @dataclass
-class _Line:
-    """The weighted outputs of `f` along one direction."""
+class _Checker:
+    modes: Sequence[str]
+    compiled: bool
+    rng: np.random.Generator
 
-    f: Function
-    points: list[Any]
-    tangents: list[Any]
-    weights: list[Any]
-    terms: Any
-    """Their terms at the points themselves."""
-    slopes: dict[float, float] = field(default_factory=dict)
+    def run(
+        self,
+        f: Function,
+        points: list[Any],
+        names: list[str],
+        order: int,
+        path: tuple[str, ...] = (),
+    ) -> _Failure | None:
+        """Check `f`, which is itself the derivative by the modes in `path`, and its derivatives."""
+        problem = self.problem(f, points, names, "derivative" if path else "result")
+        with np.errstate(all="ignore"):
+            if fault := find_fault(problem, self.rng):
+                return _Failure(fault, path)
+        for mode in self.modes if order > 1 else ():
+            # The derivative is linear in its seeds, and those may be tracked as well.
+            space = problem.outputs if mode == "reverse" else problem.inputs
+            size = 1 if mode == "reverse" else scales(space, problem.x)
+            seeds = space.unpack(noise(self.rng, space.size) * size)
+            more = [*names, *[f"seed{len(path) + 1}_of_{name}" for name in space.names]]
+            derivative = partial(_derivative, mode, f, len(points))
+            if failure := self.run(derivative, points + seeds, more, order - 1, (mode, *path)):
+                return failure
+        return None
 
-    def mismatch(self, claimed: Any) -> float | None:
-        """The measured slope that is closest to the sum of `claimed`, or None if one matches."""
-        size = abs(self.terms).sum() + 1e-3 * self.terms.size
-        for step in _STEPS:
-            if step not in self.slopes:
-                far, near = (self._at(h) - self._at(-h) for h in (step, step / 2))
-                self.slopes[step] = (8 * near - far).sum() / (6 * step)  # the error is O(step ** 4)
-            allowed = _TOLERANCE * abs(claimed).sum() + 64 * np.finfo(float).eps * size / step
-            if abs(self.slopes[step] - claimed.sum()) <= allowed < np.inf:
-                return None
-        return min(self.slopes.values(), key=lambda slope: abs(slope - claimed.sum()))
+    def problem(
+        self, f: Function, points: list[Any], names: list[str], stem: str = "result"
+    ) -> Problem:
+        values, first_pullback = vjp(f, *points)
+        inputs, outputs = Space(names, points), Space(numbered(stem, len(values)), values)
+        x = inputs.pack(points)
 
-    def _at(self, step: float) -> Any:
-        moved = [np.array(x) for x in self.points]  # memory order decides what is a view
-        for x, tangent in zip(moved, self.tangents, strict=True):
-            if tangent is not None:
-                x += step * tangent
-        # Under vjp the arguments are Tensors, as they are for the derivative that is checked.
-        return _terms(vjp(self.f, *moved)[0], self.weights)
+        def claims_at(at: Vector) -> list[Claim]:
+            here, claims = inputs.unpack(at), []
+            for mode in self.modes:
+                slow = partial(_derivative, mode, f, len(here))
+                if mode == "forward":
+                    ways = {mode: partial(slow, *here)}
+                else:
+                    pullback = first_pullback if at is x else vjp(f, *here)[1]
+                    ways = {mode: lambda *seeds, pull=pullback: pull(list(seeds))}  # type: ignore[dict-item]
+                if self.compiled:
+                    inside = partial(_derivative, mode, tape.function(f), len(here))
+                    ways[f"compiled {mode}"] = partial(_replayed, tape.function(slow), *here)
+                    ways[f"{mode} of compiled"] = partial(_replayed, inside, *here)
+                form = _pushed if mode == "forward" else _pulled
+                claims += [Claim(k, partial(form, way, inputs, outputs)) for k, way in ways.items()]
+            return claims
 
-
-def _terms(arrays: Sequence[Any], weights: Sequence[Any]) -> Any:
-    """The terms of a real inner product."""
-    products = [np.real(a * np.conj(w)).ravel() for a, w in zip(arrays, weights, strict=True)]
-    return np.concatenate([np.zeros(0), *products])
-
-
-def _is_inexact(value: Any) -> bool:
-    return isinstance(value, float | complex) or getattr(value, "dtype", np.dtype(int)).kind in "fc"
-
-
-def _double(value: Any) -> Any:
-    array = value.numpy() if isinstance(value, Tensor) else np.asarray(value)
-    return array.astype(np.promote_types(array.dtype, np.float64))
+        return Problem(
+            inputs,
+            outputs,
+            x,
+            outputs.pack(values),
+            partial(_values, f, inputs),
+            claims_at,
+        )
 
 
-def _noise(rng: np.random.Generator, like: Any) -> Any:
-    noise = rng.standard_normal(like.shape)
-    if like.dtype.kind == "c":
-        noise = noise + 1j * rng.standard_normal(like.shape)
-    return np.asarray(noise)
+def _values(f: Function, inputs: Space, at: Vector) -> list[Any]:
+    """Nothing is watched, which is faster. The tape is open so that new arrays are Tensors."""
+    with tape.Tape(watch_variables=False):
+        return [y if hasattr(y, "dtype") else np.asarray(y) for y in f(*inputs.unpack(at))]
+
+
+def _derivative(mode: str, f: Function, count: int, *values: Any) -> list[Any]:
+    """A function of the first `count` values, and of the seeds that follow them."""
+    if mode == "forward":
+        return list(jvp(f, values[:count], values[count:])[1])
+    return list(vjp(f, *values[:count])[1](list(values[count:])))
+
+
+def _replayed(function: Function, *values: Any) -> Any:
+    """The result of a second call, since the first may be answered by the trace itself."""
+    function(*values)
+    return function(*values)
+
+
+def _pulled(pull: Function, inputs: Space, outputs: Space, w: Vector, v: Vector) -> Vector:
+    return products(inputs.pack(pull(*outputs.unpack(w))), v)
+
+
+def _pushed(push: Function, inputs: Space, outputs: Space, w: Vector, v: Vector) -> Vector:
+    pairs = zip(inputs.unpack(v), inputs.parts, strict=True)
+    return products(outputs.pack(push(*[t if v[part].any() else None for t, part in pairs])), w)
+
+
+def _explained(
+    failure: _Failure, f: Function, points: list[Any], titles: list[str], checker: _Checker
+) -> list[str]:
+    fault, path = failure
+    order, names = len(path) + 1, fault.line.problem.inputs.names
+    subject = f"The derivative of order {order} ({' over '.join((fault.claim.label, *path))})"
+    lines = report(fault, subject, [*titles, *names[len(titles) :]])
+    if fault.verdict not in (Verdict.WRONG, Verdict.KINK):
+        return lines
+    if "compiled" in fault.claim.label:
+        return [
+            *lines,
+            "It is right without tape.function. Look for a captured value that changes.",
+        ]
+    alone = _Checker(checker.modes, False, checker.rng)
+    for step in suspects(f, points):
+        try:
+            local = alone.run(step, step.points, [f"input{k}" for k in step.tracked], order)
+        except (TapeError, ValueError):  # by itself it is asked for more than `f` needs of it
+            continue
+        if local is not None and local.fault.verdict is fault.verdict:
+            lines.append(f"{'At fault' if fault.verdict is Verdict.WRONG else 'From'}: {step}.")
+            lines.append(str(step.site))
+            fault = local.fault
+            break
+    else:
+        if fault.verdict is Verdict.WRONG:
+            lines.append(
+                "No op is wrong by itself. Look for a value that leaves the tape: stop_gradient, "
+                "no_recording, .numpy() or int()."
+            )
+    if fault.verdict is Verdict.WRONG and (advice := hint(fault)):
+        lines.append(f"Hint: {advice}")
+    return lines
