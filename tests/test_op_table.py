@@ -193,17 +193,22 @@ def test_every_function_has_a_row():
     assert sorted(f.__name__ for f in FUNCTIONS if f not in covered) == []
 
 
-def test_every_differentiable_primitive_is_reached_by_a_row():
+def primitives_reached(row):
+    """The names of those that a row runs, or that its gradient does."""
     reached = set()
-    for row in ROWS:
-        for seed, dtype in enumerate(dtypes(row)[: 1 + row.complex] * 3):
-            sample = Sample.draw(row, Picker(random.Random(seed)), dtype)
-            with tape.Tape() as t:
-                tensors = t.watch(sample.arrays)
-                kept = pull_back(
-                    lambda *xs, r=row, s=sample: [y * y for y in inexact(s.call(r.f, *xs))], tensors
-                )
-                kept = kept, sample.call(row.f, *tensors)
-            reached |= {op.name for op, *_ in t._recorder.calls()}
+    for seed, dtype in enumerate(dtypes(row)[: 1 + row.complex] * 3):
+        sample = Sample.draw(row, Picker(random.Random(seed)), dtype)
+        with tape.Tape() as t:
+            tensors = t.watch(sample.arrays)
+            kept = pull_back(
+                lambda *xs, s=sample: [y * y for y in inexact(s.call(row.f, *xs))], tensors
+            )
+            kept = kept, sample.call(row.f, *tensors)
+        reached |= {op.name for op, *_ in t._recorder.calls()}
+    return reached
+
+
+def test_every_differentiable_primitive_is_reached_by_a_row():
+    reached = set().union(*map(primitives_reached, ROWS))
     wanted = {name for name, p in PRIMITIVES.items() if p.op.kind is not Kind.CONSTANT}
     assert sorted(wanted - reached) == []

@@ -111,8 +111,10 @@ class Line:
         resolved, still = estimate.is_resolved(), estimate.slope == 0
         if self.reach < _SMALL:
             return bool((resolved | (still & (self.problem.y == 0))).all() and not still.all())
-        negligible = max(TOLERANCE * np.abs(estimate.slope[resolved]).max(initial=0), 1e-9)
-        return bool((resolved | still | (estimate.error <= negligible)).all())
+        sizes, error = np.abs(estimate.slope), estimate.error
+        negligible = error <= TOLERANCE * sizes[resolved].max(initial=0)
+        only_rounding = (sizes <= 4 * error) & (error <= 1e-9)
+        return bool((resolved | still | negligible | only_rounding).all())
 
     def best(self) -> list[Estimate]:
         """From all steps. There are two if the function is flat for the shortest steps only: that
@@ -143,7 +145,10 @@ class Line:
         def least(errors: Any) -> Estimate:
             at = errors.argmin(0), np.arange(len(y))
             slope = np.where(np.isfinite(errors[at]), slopes[at], 0)
-            return Estimate(slope, errors[at], steps[at[0], 0], kinks[at], self._tolerance)
+            error, step = errors[at], steps[at[0], 0]
+            # Where terms cancel, a rule leaves rounding too, which longer steps do not shrink.
+            error *= np.where(abs(slope) <= 4 * error, np.maximum(step / 2.0**_COARSEST, 1), 1)
+            return Estimate(slope, error, step, kinks[at], self._tolerance)
 
         still = np.logical_and.accumulate((ahead == y) & (behind == y))
         flat = still[:count] & ~still[count - 1]

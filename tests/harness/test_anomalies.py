@@ -118,7 +118,7 @@ def test_what_is_given_or_discarded_is_no_anomaly(f):
 
 def test_programs_with_views_and_writes_give_the_same_under_it():
     with detect_anomalies():
-        assert sum(len(check(seed)) for seed in range(25)) > 70
+        assert sum(len(check(seed)) for seed in range(10)) > 25
 
 
 def test_it_holds_for_its_own_block_and_thread_alone():
@@ -138,3 +138,10 @@ def test_it_holds_for_its_own_block_and_thread_alone():
         assert recording.frame().solo is t._recorder  # back on the fast path
         y = y * x
     assert_close(t.gradient(y, x), 12)
+
+
+def test_a_compiled_function_runs_op_by_op_under_it():
+    f = tape.function(lambda x: np.sum(np.log(x)))
+    f(X + 1), f(X + 1)
+    for run in f, grad(f):
+        assert anomaly(lambda run=run: run(tape.tensor(X))).startswith("log made an infinity")

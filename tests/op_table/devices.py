@@ -22,4 +22,14 @@ def round_trip(x):
     return x.to(WAREHOUSE).to(x.device)
 
 
-ROWS = [Row(round_trip, one_array(1), complex=True, reference=lambda x: x.copy("K"))]
+def back_by_the_rule(x):
+    """In a round trip, a rule with the wrong sign would cancel itself."""
+    tape.register_backend(WAREHOUSE)
+    there, pullback = tape.vjp(lambda x: x.to(WAREHOUSE), x)
+    return pullback(there)[0]
+
+
+ROWS = [
+    Row(round_trip, one_array(1), complex=True, reference=lambda x: x.copy("K")),
+    Row(back_by_the_rule, one_array(1), reference=lambda x: x.copy(), same_layout=False),
+]

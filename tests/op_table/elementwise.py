@@ -123,3 +123,6 @@ ROWS = [
     Row(lambda mask, x, _: keep(x, mask), masked, name="keep"),
     Row(lambda mask, x, _: share(x, mask | True, mask), masked, name="share"),
 ]
+
+# Its second argument counts only where the first is zero.
+ROWS.append(Row(lambda y: np.heaviside(0, y), elementwise(ANY), name="heaviside_at_zero"))

@@ -1,0 +1,178 @@
+"""Spoil each built-in rule in turn, and see that the op table notices.
+
+Each rule is scaled by 1.001 and has its sign flipped, for one input at a time, and each conjugate
+in `gradients/` is dropped. CI tries a sample. To try all, or those with a word in their name:
+
+    python -m tests.harness.mutants [word]
+"""
+
+import ast
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from unittest import mock
+
+import tests.conftest  # noqa: F401 (the examples that CI draws)
+from tape.core import shortcuts
+from tape.core.operation import PRIMITIVES
+from tape.core.vspace import Dense, Indexed
+from tests import test_op_table
+from tests.op_table import ROWS
+
+ALWAYS_ZERO = {"valid_to_order"}  # so no factor changes their rules
+FACTORS = {"scaled": 1.001, "negated": -1}
+WITHOUT_CONJUGATE = {"conj": "lambda x: x", "conjugate": "lambda x: x", "adjoint": "lambda x: x.mT"}
+
+
+@dataclass
+class Mutant:
+    name: str
+    ops: list  # the names of those whose derivatives it spoils
+    applied: Callable  # gives a context manager
+    needs_complex: bool = False
+
+
+class Scaled:
+    """A rule with its result, or one item of it, multiplied. It counts its calls and changes."""
+
+    def __init__(self, function, factor, item):
+        self.function, self.factor, self.item = function, factor, item
+        self.calls = self.changes = 0
+
+    def __call__(self, *args):
+        result = self.function(*args)
+        self.calls += 1
+        if not isinstance(result, tuple | list):
+            return self.times(result) if self.item in (0, None) else result
+        return tuple(self.times(x) if self.item in (k, None) else x for k, x in enumerate(result))
+
+    def times(self, part):
+        if part is None:
+            return None
+        self.changes += 1
+        if isinstance(part, Indexed):
+            return Indexed(part.values * self.factor, part.key, part.indices, part.window)
+        return (
+            part.like(part.values * self.factor) if isinstance(part, Dense) else part * self.factor
+        )
+
+
+@contextmanager
+def with_scaled_rule(op, slot, factor, item):
+    rule = getattr(op, slot) if isinstance(slot, str) else op.rules[slot]
+    scaled = Scaled(rule.function, factor, item)
+    spoiled = replace(rule, function=scaled)
+    rules = [spoiled if k == slot else other for k, other in enumerate(op.rules)]
+    changes = {slot: spoiled} if isinstance(slot, str) else {"rules": rules}
+    shortcuts.forget_plans()
+    try:
+        with mock.patch.multiple(op, **changes):
+            yield scaled
+    finally:
+        shortcuts.forget_plans()
+
+
+def rules_of(op):
+    slots = {"joint": op.joint, "jvp": op.jvp} | ({} if op.joint else dict(enumerate(op.rules)))
+    return {slot: rule for slot, rule in slots.items() if rule and not rule.missing}
+
+
+def scalings(op):
+    for slot in rules_of(op):
+        what = slot if isinstance(slot, str) else op.parameters[slot]
+        for item in range(len(op.inputs)) if slot == "joint" and not op.rest else [None]:
+            for how, factor in FACTORS.items():
+                name = f"{op.name}: {what}{'' if item is None else f'[{item}]'} {how}"
+                yield Mutant(name, [op.name], partial(with_scaled_rule, op, slot, factor, item))
+
+
+@contextmanager
+def with_code(function, code):
+    original, function.__code__ = function.__code__, code
+    try:
+        yield
+    finally:
+        function.__code__ = original
+
+
+class DropConjugate(ast.NodeTransformer):
+    def __init__(self, place):
+        self.place = place
+
+    def visit(self, node):
+        if conjugate_in(node) and (node.lineno, node.col_offset) == self.place:
+            return ast.parse(WITHOUT_CONJUGATE[conjugate_in(node)], mode="eval").body
+        return self.generic_visit(node)
+
+
+def conjugate_in(node):
+    name = getattr(node, "id", None) or getattr(node, "attr", None)
+    return name if name in WITHOUT_CONJUGATE else None
+
+
+def dropped_conjugates(module, ops):
+    source = inspect.getsource(module)
+    for index, definition in enumerate(ast.parse(source).body):
+        for statement in definition.body if isinstance(definition, ast.FunctionDef) else ():
+            for node in filter(conjugate_in, ast.walk(statement)):
+                changed = DropConjugate((node.lineno, node.col_offset)).visit(
+                    ast.parse(source).body[index]
+                )
+                changed.decorator_list, scope = [], dict(vars(module))
+                exec(ast.unparse(changed), scope)
+                original, code = getattr(module, changed.name), scope[changed.name].__code__
+                place = f"{module.__name__}:{node.lineno}:{node.col_offset}"
+                name = f"{place} {conjugate_in(node)} dropped"
+                yield Mutant(name, ops, partial(with_code, original, code), needs_complex=True)
+
+
+def mutants(names):
+    """Those of the ops with these names."""
+    modules = defaultdict(list)
+    for op in (PRIMITIVES[name].op for name in names if name not in ALWAYS_ZERO):
+        yield from scalings(op)
+        for rule in rules_of(op).values():
+            modules[inspect.getmodule(rule.function)].append(op.name)
+    for module, ops in modules.items():
+        yield from dropped_conjugates(module, ops)
+
+
+def verdict(mutant, reached):
+    """ "caught", "survived", or "idle" for a rule that gave only None. Simple rows go first."""
+    rows = [row for row, ops in reached if not ops.isdisjoint(mutant.ops)]
+    # Only whether a row fails is of interest here, and finding out why takes far longer.
+    with (
+        mutant.applied() as scaled,
+        mock.patch("tape.testing._checker._explained", return_value=[]),
+    ):
+        for row in (row for row in rows if row.complex or not mutant.needs_complex):
+            try:
+                test_op_table.test_row(row)
+            except AssertionError:
+                return "caught"
+            if scaled and scaled.calls >= 20 and not scaled.changes:
+                return "idle"
+    return "survived"
+
+
+def survey(rows):
+    reached = [(row, test_op_table.primitives_reached(row)) for row in rows]
+    return sorted(reached, key=lambda pair: len(pair[1]))
+
+
+def main():
+    word, reached, counts = "".join(sys.argv[1:2]), survey(ROWS), defaultdict(int)
+    for mutant in mutants(list(PRIMITIVES)):
+        if word in mutant.name:
+            counts[outcome := verdict(mutant, reached)] += 1
+            print(f"{outcome:9}{mutant.name}", flush=True)
+    print(dict(counts))
+    raise SystemExit("survived" in counts)
+
+
+if __name__ == "__main__":
+    main()
