@@ -31,7 +31,7 @@ def report(fault: Fault, subject: str, titles: Sequence[str]) -> list[str]:
         ]
     if place is None:
         varies = not np.array_equal(problem.at(problem.x), problem.y)
-        level = np.max(fault.estimate.error * fault.estimate.step) / 4
+        level = np.max(fault.estimate.noise)
         return [
             f"{subject} cannot be checked: the function is noisy, by about {level:.1g}.",
             "Two calls gave different results. Seed its random numbers inside the function."

@@ -63,9 +63,11 @@ class Estimate:
     error: Vector
     step: Any
     """The one that each element took."""
+    tolerance: Any
+    noise: Any = 0.0
+    """How much its value wobbles from one point to the next."""
     kink: Any = False
     """Whether the slopes on its two sides differ."""
-    tolerance: Any = TOLERANCE
 
     def slack(self) -> Vector:
         """How far from `slope` a right rule may be. Its own rounding comes from all elements."""
@@ -98,7 +100,7 @@ class Line:
         ahead, behind = self.sides(_FIRST)
         step = 2.0**_FIRST
         error = self._rounding * np.maximum(abs(ahead), abs(behind)) / step
-        first = Estimate((ahead - behind) / (2 * step), error, step, False, self._tolerance)
+        first = Estimate((ahead - behind) / (2 * step), error, step, self._tolerance)
         if self._is_sharp(first):
             yield first
         for powers in range(_FIRST, _FIRST + 7, 2), range(_FIRST - 6, _COARSEST + 1, 2):
@@ -148,7 +150,9 @@ class Line:
             error, step = errors[at], steps[at[0], 0]
             # Where terms cancel, a rule leaves rounding too, which longer steps do not shrink.
             error *= np.where(abs(slope) <= 4 * error, np.maximum(step / 2.0**_COARSEST, 1), 1)
-            return Estimate(slope, error, step, kinks[at], self._tolerance)
+            # Nor can a rule be surer of the slope than of the point at which it is taken.
+            error += 64 * EPSILON * np.nan_to_num(abs(bend[at]) / step, posinf=0)
+            return Estimate(slope, error, step, self._tolerance, wobble[at], kinks[at])
 
         still = np.logical_and.accumulate((ahead == y) & (behind == y))
         flat = still[:count] & ~still[count - 1]
@@ -165,8 +169,10 @@ class Line:
     def is_rough(self, estimate: Estimate) -> bool:
         """Whether noise or jumps, too large to be rounding, leave the slope in doubt."""
         x, y = self.problem.x, self.problem.y
+        if np.abs(y).max() <= 30 * estimate.noise.max() <= TOLERANCE:
+            return False  # it is zero, but for rounding
         size = max(1, np.abs(x[self.direction != 0]).max(), np.abs(y).max(initial=0))
-        beyond_rounding = estimate.error * estimate.step > 1e4 * self._rounding * size
+        beyond_rounding = estimate.noise > 2500 * self._rounding * size
         doubt = estimate.error[beyond_rounding].max(initial=0)
         return bool(doubt > 0.01 * np.abs(estimate.slope).max(initial=0))
 

@@ -3,7 +3,7 @@ import pytest
 from tests.harness import mutants
 from tests.op_table import ROWS
 
-OPS = ["tanh", "divide", "absolute", "matmul", "max", "cumsum", "solve", "cholesky"]
+OPS = ["tanh", "divide", "absolute", "matmul", "max", "cumsum", "solve"]
 SAMPLE = list(mutants.mutants(OPS))
 
 

@@ -30,7 +30,15 @@ def tensor_system(pick):
     return pick.choice(args(folded(2, 3, 6), Input((2, 3))), args(moved, Input((6,)), axes=(0,)))
 
 
+def blocked_cholesky(a):
+    """`a` spread over both halves of a matrix that is large enough for the rule to split it."""
+    spread = np.eye(130, dtype=a.dtype)[:, [0, 1, 128, 129]]
+    large = spread @ (a - np.eye(4, dtype=a.dtype)) @ spread.T + np.eye(130, dtype=a.dtype)
+    return spread.T @ np.linalg.cholesky(large) @ spread
+
+
 ROWS = [
+    Row(blocked_cholesky, lambda pick: args(Input((4, 4), shaped=positive_definite)), complex=True),
     Row(np.linalg.solve, system, complex=True),
     Row(np.linalg.inv, lambda pick: args(squares(pick)), complex=True),
     Row(np.linalg.matrix_power, lambda pick: args(squares(pick), pick.int(-3, 6)), complex=True),
