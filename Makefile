@@ -15,6 +15,7 @@ bench: $(VENV)/.scipy
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/training.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

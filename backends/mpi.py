@@ -46,7 +46,7 @@ class World:
         return x.copy()
 
     def sendrecv(self, x: Array, dest: int | None, source: int | None, label: str) -> Array:
-        return np.zeros_like(x) if source is None else x.copy()
+        return _zeros_like(x) if source is None else x.copy()
 
 
 class MPIWorld(World):
@@ -103,7 +103,7 @@ class MPIWorld(World):
         sent, received = self._buffers(x, x.shape)
         to, origin = (self.mpi.PROC_NULL if peer is None else peer for peer in (dest, source))
         self.comm.Sendrecv(_bytes(sent), to, _DATA, _bytes(received), origin, _DATA)
-        return np.zeros_like(x) if source is None else _like(x, received)
+        return _zeros_like(x) if source is None else _like(x, received)
 
     def _buffers(self, x: Array, shape: Shape) -> tuple[Array, Array]:
         """`x` and room for a result, in memory that MPI can reach."""
@@ -176,6 +176,10 @@ def _bytes(array: Array) -> Array:
 
 def _like(x: Array, result: Array) -> Array:
     return backend_of(x).from_host(result) if type(result) is np.ndarray else result
+
+
+def _zeros_like(x: Array) -> Array:
+    return _like(x, np.zeros(x.shape, x.dtype))
 
 
 def _was_launched() -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, Kernel
+from tape.backends import Array, Kernel, is_half
 from tape.backends.mpi import world
 from tape.core import recording
 from tape.core.batched import Batched
@@ -102,7 +102,7 @@ def summed(x: Array, label: str) -> Array:
     """The sum over ranks. MPI cannot add booleans or half precision, so those are widened."""
     if x.dtype.kind == "b":
         return mpi_all_reduce(x.astype(np.int64), label=label)
-    if x.dtype.kind not in "iu" and x.dtype.itemsize < 4:
+    if is_half(x.dtype):
         return mpi_all_reduce(x.astype(np.float32), label=label).astype(x.dtype)
     return mpi_all_reduce(x, label=label)
 

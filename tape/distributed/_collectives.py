@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 import tape.gradients.collectives  # noqa: F401 (attaches the rules)
-from tape.backends import Array
+from tape.backends import Array, is_half, is_numeric
 from tape.backends.mpi import world
 from tape.core import nest
 from tape.errors import TapeError, describe
@@ -66,7 +66,7 @@ def sendrecv(x: Any, dest: int | None, source: int | None) -> Any:
 def _mean(x: Array, label: str) -> Array:
     if x.dtype.kind in "biu":
         return collectives.summed(cast(x, np.float64), label) / size()
-    wide = cast(x, np.float32) if x.dtype.itemsize < 4 else x
+    wide = cast(x, np.float32) if is_half(x.dtype) else x
     return cast(collectives.summed(wide, label) / size(), x.dtype)
 
 
@@ -82,7 +82,7 @@ def _each(exchange: Callable[..., Array], values: Any, caller: str, **attrs: Any
     """Each leaf goes under its name, so ranks whose nests differ in order or in gaps find out."""
     named = [(name, asarray(leaf)) for name, leaf in nest.named_leaves(values)]
     for _, x in named:
-        if x.dtype.kind in "OSUTmM" or x.dtype.names:
+        if not is_numeric(x.dtype):
             raise TapeError(f"{caller} exchanges numbers, not {describe(x)}.")
     results = [
         exchange(

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, DType, Shape
+from tape.backends import Array, DType, Shape, is_half
 from tape.errors import TapeError, describe
 from tape.ops.arrays import asarray, cast, operand
 from tape.ops.values import complain_if
@@ -22,7 +22,7 @@ def widened(value: Any, caller: str) -> tuple[Array, DType]:
     x = real(value, caller)
     if x.dtype.kind in "biu":
         x = cast(x, np.float64)
-    return (cast(x, np.float32) if x.dtype.itemsize < 4 else x), x.dtype
+    return (cast(x, np.float32) if is_half(x.dtype) else x), x.dtype
 
 
 def setting(value: Any, like: Array) -> Any:

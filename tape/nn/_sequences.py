@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, Shape
+from tape.backends import Array, Shape, is_half
 from tape.errors import TapeError, describe
 from tape.nn import _dropout
 from tape.nn._arguments import check_positions, setting, widened
@@ -59,7 +59,7 @@ def attention(
     # Normalising after the product leaves one array of this size to save, and is less work.
     weights = np.exp(scores - peak(scores, -1))
     mixed = _dropout.dropout(weights, dropout, rng) @ v / total(weights, -1)
-    return cast(mixed, dtype) if dtype.itemsize < 4 else mixed
+    return cast(mixed, dtype) if is_half(dtype) else mixed
 
 
 def _masked(scores: Array, mask: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, Shape
+from tape.backends import Array, Shape, is_half
 from tape.errors import TapeError, describe
 from tape.nn._arguments import real, widened, with_shape
 from tape.ops.arrays import asarray, cast
@@ -63,6 +63,7 @@ def conv(
     else:
         parts = zip(np.split(x, groups, -1), np.split(w, groups, -1), strict=True)
         y = np.concatenate([patch_product(*p, stride=stride, dilation=dilation) for p in parts], -1)
+    y = cast(y, np.result_type(x.dtype, w.dtype))  # a product of bfloat16 is float32
     if bias is not None:
         y = y + with_shape(bias, (outputs,), "The bias of conv")
     return np.moveaxis(y, -1, -rank - 1)
@@ -71,14 +72,13 @@ def conv(
 def _depthwise(x: Array, w: Array, stride: Shape, dilation: Shape) -> Array:
     """With one channel to a group, there is nothing for a matrix product to sum over."""
     sizes, outputs = w.shape[:-2], w.shape[-1]
-    dtype = np.result_type(x.dtype, w.dtype)
     if outputs != x.shape[-1]:
         x = np.repeat(x, outputs // x.shape[-1], -1)
     rows = w.reshape(math.prod(sizes), outputs)
-    rows = cast(rows, np.float32) if dtype.itemsize < 4 and dtype.kind not in "biu" else rows
+    rows = cast(rows, np.float32) if is_half(rows.dtype) else rows
     keys = taps(x.shape, sizes, stride, dilation)
     terms = (x[key] * row for key, row in zip(keys, rows, strict=True))
-    return cast(functools.reduce(operator.add, terms), dtype)
+    return functools.reduce(operator.add, terms)
 
 
 def max_pool(x: Any, size: Any, stride: Any = None, padding: Any = 0) -> Array:

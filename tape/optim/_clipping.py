@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array
+from tape.backends import Array, is_half
 from tape.core import nest
 from tape.errors import TapeError
 from tape.ops.arrays import asarray, cast, operand
@@ -30,4 +30,4 @@ def clip_by_global_norm(gradients: Any, max_norm: Any) -> tuple[Any, Array]:
 def _scaled(g: Array, scale: Array) -> Array:
     if g.dtype.kind in "biu":
         return g * scale
-    return cast(g * cast(scale, np.float32 if g.dtype.itemsize < 4 else g.dtype), g.dtype)
+    return cast(g * cast(scale, np.float32 if is_half(g.dtype) else g.dtype), g.dtype)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tape._variable import Variable
-from tape.backends import Array, DType
+from tape.backends import Array, DType, is_half
 from tape.core import nest, recording
 from tape.core.tensor import Tensor, current
 from tape.errors import GradientLostError, TapeError, describe
@@ -209,7 +209,7 @@ def beside(x: Array, other: Array) -> Array:
 
 def _working(p: Variable) -> DType:
     """Half precision is too coarse for running means."""
-    return np.dtype(np.float32) if p.dtype.itemsize < 4 else p.dtype
+    return np.dtype(np.float32) if is_half(p.dtype) else p.dtype
 
 
 def _zeros(like: Variable, dtype: DType, shape: tuple[int, ...], real: bool = False) -> Variable:

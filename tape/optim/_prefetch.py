@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tape.backends import is_numeric
 from tape.core import nest, recording
 from tape.core.tensor import Tensor
 from tape.errors import TapeError
@@ -68,7 +69,7 @@ class _Producer:
             self.source.close()
 
     def _placed(self, x: Any) -> Any:
-        numeric = isinstance(x, np.ndarray) and x.dtype.kind not in "OSUTmM" and not x.dtype.names
+        numeric = isinstance(x, np.ndarray) and is_numeric(x.dtype)
         return tensor(x, device=self.device) if numeric or isinstance(x, Tensor) else x
 
     def stop(self) -> None:

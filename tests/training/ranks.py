@@ -2,7 +2,10 @@
 
 import subprocess
 import sys
+import warnings
+from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 
 import tape
@@ -36,6 +39,8 @@ def values():
         for x in (ALL, ALL[:, 0], ALL[:, ::-2], ALL[:, :0], ALL.astype("e"), ALL > 1, ALL + 1j):
             np.testing.assert_allclose(ours(x[RANK]), whole(x)[RANK], 2e-3)
             assert ours(x[RANK]).dtype == whole(x).dtype
+    halves = np.ones(2, ml_dtypes.bfloat16)
+    assert d.all_reduce(halves).dtype == d.broadcast(halves).dtype == halves.dtype
     large = np.arange(1e6)
     assert_close(
         d.sendrecv(large + RANK, NEXT, (RANK - 1) % SIZE)[-1], large[-1] + (RANK - 1) % SIZE
@@ -131,6 +136,30 @@ def heat():
     of_plate, of_rates = tape.grad(whole, (0, 1))(plate, heat_ranks.TRUTH)
     of_band, of_copy = tape.grad(band, (0, 1))(plate[rows], heat_ranks.TRUTH)
     assert_close([of_band, d.all_reduce(of_copy)], [of_plate[rows], of_rates])
+
+
+def compiled():
+    def loss(x):
+        return np.sum(d.all_reduce(x) ** 2 * x) + d.broadcast(float(RANK + 1))
+
+    eager = tape.value_and_grad(loss)
+    inside, outside = tape.function(eager), tape.value_and_grad(tape.function(loss))
+    with warnings.catch_warnings(record=True) as notes:
+        for x in (ALL[RANK], 2 * ALL[RANK]):
+            assert_close([inside(x), outside(x)], [eager(x)] * 2)
+    assert "communicates with other processes" in str(notes[0].message)
+
+
+def on_a_device():
+    device = SimpleNamespace(
+        name="other", kernel=lambda _, f: f, from_host=np.array, to_host=np.array
+    )
+    tape.register_backend(device)
+    for ours, _ in EXCHANGES:
+        both = tape.value_and_grad(lambda x, f=ours: np.sum(f(x[::-1]) ** 2))
+        results = both(tape.tensor(ALL[RANK], device="other"))
+        assert [y.device for y in results] == ["other", "other"]
+        assert_close(results, both(ALL[RANK]))
 
 
 def child():

@@ -37,7 +37,7 @@ def launch(count, *args):
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_ranks_get_the_values_and_derivatives_of_one_process(count):
-    programs = "values", "derivatives", "pruning", "data_parallel", "heat", "child"
+    programs = "values derivatives pruning data_parallel heat compiled on_a_device child".split()
     finished = f"finished: {' '.join(map(str, range(count)))}\n"
     assert launch(count, "-m", "tests.training.ranks", *programs) == (0, finished)
 
