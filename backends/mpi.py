@@ -28,6 +28,7 @@ from tape.errors import TapeError, describe
 _LAUNCHERS = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PALS_")
 _STARTED = "TAPE_MPI_STARTED"  # children inherit the launcher's variables, but are not ranks
 _LINE = 256
+_EAGER_POLLS = 200
 _INTENT, _DATA = 0, 1  # tags
 
 
@@ -102,7 +103,12 @@ class MPIWorld(World):
         self._exchange_intents({p: (intent(a, b), intent(b, a)) for p, (a, b) in roles.items()})
         sent, received = self._buffers(x, x.shape)
         to, origin = (self.mpi.PROC_NULL if peer is None else peer for peer in (dest, source))
-        self.comm.Sendrecv(_bytes(sent), to, _DATA, _bytes(received), origin, _DATA)
+        requests = [
+            self.comm.Irecv(_bytes(received), origin, _DATA),
+            self.comm.Isend(_bytes(sent), to, _DATA),
+        ]
+        for _ in requests:
+            self._next_done(requests)
         return _zeros_like(x) if source is None else _like(x, received)
 
     def _buffers(self, x: Array, shape: Shape) -> tuple[Array, Array]:
@@ -132,7 +138,7 @@ class MPIWorld(World):
         lines = {peer: bytearray(_LINE) for peer in intents}
         receives = [self.comm.Irecv(line, peer, _INTENT) for peer, line in lines.items()]
         for _ in receives:
-            peer = list(lines)[self.mpi.Request.Waitany(receives)]
+            peer = list(lines)[self._next_done(receives)]
             if lines[peer] != _line(intents[peer][1]):
                 theirs = lines[peer][4:].rstrip().decode(errors="replace")
                 self._disagreement = TapeError(
@@ -142,6 +148,14 @@ class MPIWorld(World):
                 )
                 raise self._disagreement
         self.mpi.Request.Waitall(sends)
+
+    def _next_done(self, requests: list[Any]) -> int:
+        """`Waitany`, which would spin on a core that the rank it waits for may need."""
+        polls = 0
+        while not (found := self.mpi.Request.Testany(requests))[1]:
+            if (polls := polls + 1) > _EAGER_POLLS:
+                time.sleep(1e-5)
+        return int(found[0])
 
     def _end_job(self, *error: Any) -> None:
         try:

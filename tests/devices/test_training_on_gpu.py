@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tape
-from tape import Variable, checkpoint, distributed, nn, optim
+from tape import Variable, checkpoint, nn, optim
 from tape.core import nest
 from tests.checks import assert_close
 
@@ -29,7 +29,7 @@ def new_run(device, dtype=float):
             x = nn.layer_norm(nn.attention(x, x, x, causal=True, dropout=0.2, rng=rng))
             assert x.dtype == dtype
             loss = nn.cross_entropy(x.reshape(4, -1) @ params[2], labels)
-        gradients = distributed.average_gradients(t.gradient(loss, params))
+        gradients = t.gradient(loss, params)
         optimiser.learning_rate *= 0.9
         optimiser.step(optim.clip_by_global_norm(gradients, 0.5)[0])
         return loss
