@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench lint types format clean
+.PHONY: demo test bench gpu-check lint types format clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/lynx_hare.py
@@ -16,6 +16,22 @@ bench: $(VENV)/.scipy
 	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/training.py
+
+# Installs nothing, so it needs no network: docs/devices.md says what must be there. The time limits
+# add up to under nine minutes. The first run is slow, as CuPy compiles each kernel on first use.
+gpu-check: export TAPE_TEST_GPU := 1
+gpu-check: export CUPY_NVRTC_USE_PCH := 1
+gpu-check: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
+gpu-check: HERE := $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu-check:
+	timeout 20 $(HERE) -c "import tape; tape.tensor(0.0, device='cuda').numpy()"
+	-git rev-parse HEAD; nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
+	status=0; \
+	timeout 30 $(HERE) -m pytest -q tests/devices/test_stand_in.py || status=1; \
+	OPENBLAS_NUM_THREADS=1 timeout 225 $(HERE) -m pytest -q -n auto --maxprocesses 12 \
+		--dist worksteal tests/devices --ignore tests/devices/test_stand_in.py || status=1; \
+	timeout 255 $(HERE) benchmarks/gpu.py || status=1; \
+	exit $$status
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

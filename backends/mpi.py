@@ -113,11 +113,10 @@ class MPIWorld(World):
 
     def _buffers(self, x: Array, shape: Shape) -> tuple[Array, Array]:
         """`x` and room for a result, in memory that MPI can reach."""
-        backend = backend_of(x)
-        if hasattr(x, "__cuda_array_interface__") and self._is_cuda_aware:
-            sent, received = backend.copy(x, "C"), backend.empty(shape, x.dtype)
-            with sent.device:  # MPI knows nothing of streams
-                sys.modules["cupy"].cuda.get_current_stream().synchronize()
+        backend: Any = backend_of(x)
+        if backend.name.startswith("cuda:") and self._is_cuda_aware:
+            sent, received = map(backend.native, (x.copy(), backend.empty(shape, x.dtype)))
+            backend.plugin.synchronize()  # MPI knows nothing of streams
             return sent, received
         return np.asarray(backend.to_host(x), order="C"), np.empty(shape, x.dtype)
 
@@ -189,7 +188,8 @@ def _bytes(array: Array) -> Array:
 
 
 def _like(x: Array, result: Array) -> Array:
-    return backend_of(x).from_host(result) if type(result) is np.ndarray else result
+    backend: Any = backend_of(x)
+    return backend.from_host(result) if type(result) is np.ndarray else backend.hold(result)
 
 
 def _zeros_like(x: Array) -> Array:

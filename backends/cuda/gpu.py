@@ -143,6 +143,12 @@ class Gpu:
                     )
                     raise error
 
+    def synchronize(self) -> None:
+        """Wait until the card has done all that it was given, for a library that must see it."""
+        self.settle()
+        with self.cp.cuda.Device(self.index):
+            self.cp.cuda.get_current_stream().synchronize()
+
     # DLPack. CuPy orders its current stream with the other library's.
 
     def from_dlpack(self, producer: Any) -> tuple[Array, Shape | None, bool]:

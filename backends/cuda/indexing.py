@@ -23,6 +23,8 @@ OUTSIDE = IndexError("an index array held an index that is out of bounds")
 
 
 def view(gpu: Gpu, x: Array, *, place: Place) -> Array:
+    if 0 in place.shape:  # its buffer may have no address to count from
+        return gpu.cp.empty(place.shape, place.dtype)
     return gpu.cp.ndarray(place.shape, place.dtype, x.data + place.offset, place.strides)
 
 

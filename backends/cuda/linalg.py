@@ -73,9 +73,18 @@ def _diagonal_matrix(gpu: Gpu, values: Array, dtype: Any) -> Array:
     return gpu.own.keep(values.astype(dtype)[..., None, :], on_diagonal)
 
 
+def _phases(gpu: Gpu, anchors: Array) -> Array:
+    """What makes each of these elements real, as LAPACK's are. The derivatives count on that."""
+    cp = gpu.cp
+    angles = cp.arctan(cp.divide(anchors.imag, anchors.real))
+    return cp.exp(cp.multiply(gpu.own.keep(angles, cp.not_equal(anchors, 0)), -1j))
+
+
 def eigh(gpu: Gpu, a: Array, *, lower: bool, vectors: bool, routine: Kernel) -> Any:
     """For SciPy's `routine` too: the two differ only in the vectors' signs, as cuSOLVER may."""
     w, v = _factor("eigh", gpu, a, "L" if lower else "U")
+    if v.dtype.kind == "c":
+        v = gpu.cp.multiply(v, _phases(gpu, v[..., 0 if lower else -1, None, :]))
     return w, v, _diagonal_matrix(gpu, w, v.dtype)
 
 
@@ -85,6 +94,11 @@ def svd(gpu: Gpu, a: Array, *, full: bool, vectors: bool) -> Any:
     rest = u[..., k:] if a.shape[-2] > k else gpu.cp.conjugate(vh[..., k:, :].swapaxes(-1, -2))
     residual = gpu.cp.zeros((*a.shape[:-2], max(a.shape[-2:]), k), u.dtype)
     thin_u, thin_vh = u[..., :k].copy("C"), vh[..., :k, :].copy("C")
+    if u.dtype.kind == "c":
+        is_wide = a.shape[-2] < a.shape[-1]
+        phases = _phases(gpu, thin_u[..., 0, :] if is_wide else gpu.cp.conjugate(thin_vh[..., 0]))
+        thin_u = gpu.cp.multiply(thin_u, phases[..., None, :])
+        thin_vh = gpu.cp.divide(thin_vh, phases[..., None])
     return thin_u, s, thin_vh, _diagonal_matrix(gpu, s, u.dtype), residual, rest.copy("C")
 
 

@@ -79,7 +79,8 @@ def convolution_window(gpu: Gpu, x: Array, y: Array, *, start: int, size: int) -
 
 def opaque_by_axis(gpu: Gpu, x: Array, *, axis: Any, function: Any) -> Array:
     name = function.func.__name__
-    if function.keywords.get("order") is not None:
+    given = {key for key, value in function.keywords.items() if value is not None}
+    if not given <= {"keepdims", "kind", "stable"}:
         return NotImplemented
     options = {} if name == "argsort" else function.keywords  # CuPy's sort is always stable
     return getattr(gpu.cp, name)(_working(gpu, x, x.dtype), axis=axis, **options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,13 @@ from tape.backends.device.layout import Place
 from tape.backends.protocol import OPS, Array, DType, Kernel, Plugin, Shape, Slot
 
 _NUMBERS = int, float, complex, np.generic, type(None)
-_OWN_METHODS = frozenset({"getitem", "imag", "real", "reshape", "strided", "transpose"})
-"""Views whose reference code needs only what a DeviceArray has."""
+_AS_THEY_ARE = frozenset(
+    """getitem imag real reshape strided transpose
+    transfer mpi_all_gather mpi_all_reduce mpi_broadcast mpi_sendrecv""".split()
+)
+"""Ops whose reference code takes a DeviceArray: simple views, and those that move data."""
+_KEEP_FORM = frozenset({"astype", "numpy.imag"})
+_NEVER_SCALAR = frozenset({"keep", "numpy.isin", "share", "where"})
 _FIRST_INDEX = {"gather": 1, "update": 2, "update_add": 2, "written_last": 0}
 _KEEP_ORDER = frozenset(
     """concatenate cumsum fft gather ifft irfft logsumexp matmul max min nanmax nanmin
@@ -148,7 +153,7 @@ class Device:
         return self.kernel(name, OPS[name].reference)(*arrays, **attrs)
 
     def kernel(self, name: str, reference: Kernel) -> Kernel:
-        if name in _OWN_METHODS or name == "transfer":
+        if name in _AS_THEY_ARE:
             return reference
         if name in ("copy", "lay_out"):
             return self.copy if name == "copy" else self._lay_out
@@ -170,19 +175,11 @@ class Device:
                 result = self._on_host(name, reference, arrays, attrs, self.to_host, self.from_host)
             return result
         if isinstance(result, tuple):
-            return tuple([self._result(name, arrays, native, None) for native in result])
-        array = self._result(name, arrays, result, order)
+            return tuple([_formed(self.hold(part), name, arrays, attrs) for part in result])
+        array = _formed(self.hold(result, order), name, arrays, attrs)
         if name in _KEEP_ORDER and array.ndim > 1 and array.size:
             if order := _result_order(name, reference, arrays, attrs):
                 return self._lay_out(array, order=order)
-        return array
-
-    def _result(self, name: str, arrays: Sequence[Any], native: Any, order: Any) -> DeviceArray:
-        array = self.hold(native, order)
-        if not array.ndim:
-            array.is_scalar = (
-                arrays[0].is_scalar if name == "astype" else name not in ("keep", "where")
-            )
         return array
 
     def _write(
@@ -314,10 +311,24 @@ def _result_order(
     return layout.unless_c(reference(*small, **attrs))
 
 
+def _formed(
+    result: DeviceArray, name: str, arrays: Sequence[Any], attrs: Mapping[str, Any]
+) -> DeviceArray:
+    """`result`, as a scalar if NumPy gives one."""
+    if not result.ndim:
+        label = _label(name, attrs)
+        result.is_scalar = (
+            arrays[0].is_scalar if label in _KEEP_FORM else label not in _NEVER_SCALAR
+        )
+    return result
+
+
 def _label(name: str, attrs: Mapping[str, Any]) -> str:
     """An op's name, or that of the function which an opaque op stands for."""
-    function: Callable[..., Any] | None = getattr(attrs.get("function"), "func", None)
-    return getattr(function, "__name__", name).strip("_")
+    function = getattr(attrs.get("function"), "func", None)
+    if not hasattr(function, "__name__"):
+        return name
+    return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}"  # type: ignore[union-attr]
 
 
 def _users_level() -> int:

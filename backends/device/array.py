@@ -141,7 +141,7 @@ class DeviceArray:
         return np.array(self.backend.to_host(self), dtype)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """The core asks a raw array only about its layout."""
+        """None of these looks at the elements."""
         if func is np.may_share_memory or func is np.shares_memory:
             a, b = args[:2]
             related = type(a) is type(b) and a.buffer is b.buffer
@@ -150,6 +150,8 @@ class DeviceArray:
                 and not (a.is_scalar or b.is_scalar)
                 and layout.overlap(func, a.place, b.place)
             )
+        if func is np.zeros_like:
+            return self.backend.full(self.shape, self.dtype, 0)
         if func is np.empty_like:
             order = layout.copy_order(self.place, "K") or tuple(range(self.ndim))
             like = np.empty([self.shape[axis] for axis in order], self.dtype)

@@ -11,19 +11,14 @@ from tape._mirror import promote
 from tape.backends import Array
 from tape.ops import linalg
 from tape.ops.arrays import asarray, cast
-from tape.ops.dispatch import call_constant
-
-
-def _refuse_nonfinite(*arrays: Array) -> None:
-    if not all(np.isfinite(x).all() for x in arrays):
-        raise ValueError("array must not contain infs or NaNs")
+from tape.ops.values import complain_if
 
 
 def operands(*values: Any, check_finite: bool = False) -> list[Array]:
     """`values` as arrays of the one dtype in which LAPACK would work on them."""
     arrays = [asarray(value) for value in values]
-    if check_finite:
-        call_constant(_refuse_nonfinite, *arrays)
+    for x in arrays if check_finite else ():
+        complain_if(~np.isfinite(x), ValueError("array must not contain infs or NaNs"))
     dtype = np.result_type(*(x.dtype for x in arrays), np.float32)
     return [cast(x, dtype) for x in arrays]
 

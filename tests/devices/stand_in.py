@@ -360,7 +360,12 @@ def _linalg(name, arrays=1):
             raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
         state.syncs += state.linalg == "raise"
         try:
-            return getattr(np.linalg, name)(a, *args)
+            result = getattr(np.linalg, name)(a, *args)
+            if name in ("eigh", "svd") and a.dtype.kind == "c":  # any phase is as good as another
+                result[name == "eigh"][...] *= np.exp(0.3j)
+                if name == "svd":
+                    result[2][...] *= np.exp(-0.3j)
+            return result
         except np.linalg.LinAlgError:
             if state.linalg == "raise" or a.shape[-1] != a.shape[-2]:
                 raise

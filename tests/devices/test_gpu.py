@@ -16,7 +16,7 @@ import tape
 import tape.numpy as tnp
 import tape.scipy.integrate
 from tape import GradientLostError, Tape, TapeError, Variable, backends
-from tape.backends import cuda
+from tape.backends import cuda, mpi
 from tape.core import saved
 from tape.testing import check_backend, check_gradients
 from tests.checks import assert_close
@@ -213,7 +213,7 @@ def test_errors_that_cupy_passes_over_are_raised(gpu):
 
 def test_an_op_on_the_host_warns_once(gpu):
     x = tape.tensor(X[0], device=gpu)
-    with pytest.warns(RuntimeWarning, match="no kernel for unique") as caught:
+    with pytest.warns(RuntimeWarning, match="no kernel for numpy.unique") as caught:
         assert_close([np.unique(x), np.unique(x)], [np.sort(X[0])] * 2)
     assert [w.filename for w in caught if "unique" in str(w.message)] == [__file__]
 
@@ -282,6 +282,30 @@ def test_backward_makes_its_buffers_on_the_card(gpu, simulated):
     before = simulated.uploads
     tape.hvp(lambda x: np.sum(np.max(x[1:] * x[:-1], 1) + tnp.ones(49)), (x,), (x,))
     assert simulated.uploads == before
+
+
+@pytest.mark.parametrize("cuda_aware", [False, True])
+def test_mpi_gets_device_memory_only_if_it_can_use_it(gpu, cp, cuda_aware, monkeypatch):
+    def add_twice(sent, received):
+        assert type(sent) is type(received) is (cp.ndarray if cuda_aware else np.ndarray)
+        (cp if cuda_aware else np).add(sent, sent, received)
+
+    world = object.__new__(mpi.MPIWorld)
+    vars(world).update(comm=SimpleNamespace(Allreduce=add_twice), _is_cuda_aware=cuda_aware)
+    monkeypatch.setattr(mpi.MPIWorld, "_agree", lambda *args: None)
+    total = world.all_reduce(tape.tensor(X, device=gpu).T._data, "a sum")
+    assert total.backend.name == gpu
+    assert_close(total, 2 * X.T)
+
+
+def test_two_cards_in_parallel(gpu, simulated):
+    both, w = tape.distributed.ParallelDevice(["cuda:0", "cuda:1"]), Variable(X[0])
+    with Tape() as t:
+        y = np.logaddexp(both.pack([X, 2 * X]) @ w.to(both), 0)[[1, 1]]
+        first, second = both.unpack(y)
+    assert (first.device, second.device) == ("cuda:0", "cuda:1")
+    expected = tape.grad(lambda w: 2 * np.logaddexp(X[1] @ w * np.array([1, 2]), 0).sum())(X[0])
+    assert_close(t.gradient([first, second], w), expected)
 
 
 def test_out_of_memory_says_so(gpu):

@@ -1,6 +1,8 @@
 """Every row of the op table on a GPU, against the host, which the table's own tests vouch for."""
 
 import random
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import settings
 import tape
 import tape.numpy as tnp
 from tape.core import nest
+from tests.devices.conftest import ON_A_CARD
 from tests.op_table import ROWS
 from tests.op_table.rows import Picker
 from tests.test_op_table import Sample, assert_close, dtypes, inexact
@@ -53,8 +56,26 @@ def observe(row, sample, device, deeply):
     return [*results, *xs, *derivatives], facts
 
 
+def has_arbitrary_signs(row):
+    return re.search(r"\b(eigh|svd|null_space|orth)\b", row.id)
+
+
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
 def test_row(row, gpu):
+    if ON_A_CARD and has_arbitrary_signs(row):
+        pytest.skip("cuSOLVER chooses the signs of vectors for itself")
+    compare(row, gpu)
+
+
+@pytest.mark.parametrize("row", [*filter(has_arbitrary_signs, ROWS)], ids=lambda row: row.id)
+def test_row_but_for_signs(row, gpu):
+    def blind(*args, **kwargs):
+        return [abs(y) ** 2 for y in inexact(row.f(*args, **kwargs))]
+
+    compare(replace(row, f=blind, name=row.id), gpu)
+
+
+def compare(row, gpu):
     for seed in range(max(settings().max_examples // 10, 1)):
         pick = Picker(random.Random(f"{row.id} {seed}"))
         dtype = pick.choice(*dtypes(row))
