@@ -33,6 +33,7 @@ __all__ = [
     "is_half",
     "is_numeric",
     "kind_of",
+    "may_have_devices",
     "register_backend",
 ]
 
@@ -96,6 +97,11 @@ def backend_named(device: Any) -> Backend:
         names = ", ".join(map(repr, [HOST.name, "cuda", *_DEVICES]))
         raise TapeError(f"There is no device {name!r}. Choose from {names}.")
     return _DEVICES[name]
+
+
+def may_have_devices() -> bool:
+    """False if every array is sure to be on the host."""
+    return bool(_DEVICES) or "cupy" in sys.modules
 
 
 def device_owning(value: Any) -> "Device | None":

@@ -10,7 +10,15 @@ import numpy as np
 
 from tape._tape import check_recorded, surface_our_error
 from tape._transforms import as_results, as_target, grad, private
-from tape._values import deliver, gradient_like, released, to_plain, wants_plain, zeros_like
+from tape._values import (
+    deliver,
+    gradient_like,
+    numbers_placed,
+    released,
+    to_plain,
+    wants_plain,
+    zeros_like,
+)
 from tape.core import nest, recording, storage
 from tape.core.batched import Level
 from tape.core.forward import Accumulator
@@ -152,7 +160,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
             "jvp(f, (x,), (dx,))."
         )
     plain = wants_plain(primals, tangents)
-    y, dy = push_forward(f, primals, tangents)
+    y, dy = push_forward(f, numbers_placed(primals, primals), tangents)
     pairs = zip(nest.leaves(dy), nest.leaves(y), strict=True)
     slopes = [deliver(*pair, plain=False) for pair in pairs]
     del dy, pairs

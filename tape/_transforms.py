@@ -7,7 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tape._tape import Tape
-from tape._values import as_source, deliver, gradient_like, to_plain, wants_plain, zeros_like
+from tape._values import (
+    as_source,
+    deliver,
+    gradient_like,
+    numbers_placed,
+    to_plain,
+    wants_plain,
+    zeros_like,
+)
 from tape.core import nest
 from tape.core.backward import backward
 from tape.core.tensor import Tensor, current, is_inexact
@@ -101,7 +109,7 @@ def select(
         given = dict(zip(positions, chosen, strict=True))
         return f(*(given.get(i, arg) for i, arg in enumerate(args)), **kwargs)
 
-    return partial, [args[i] for i in positions]
+    return partial, numbers_placed([args[i] for i in positions], (args, kwargs))
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -149,7 +157,7 @@ def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     `pullback(dy)` returns the gradient of each argument, in a tuple. It can be called again.
     """
     plain = wants_plain(args)
-    call = Recording("vjp", f, args, has_aux)
+    call = Recording("vjp", f, numbers_placed(args, args), has_aux)
     y = to_plain(call.result) if plain else nest.map_leaves(alias, call.result)
 
     def pullback(dy: Any) -> Any:

@@ -5,7 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, Array, DeviceArray, device_owning, is_numeric, kind_of
+from tape.backends import (
+    HOST,
+    Array,
+    DeviceArray,
+    device_owning,
+    is_numeric,
+    kind_of,
+    may_have_devices,
+)
 from tape.core import nest, recording, storage
 from tape.core.placement import beside, device_of
 from tape.core.table import ops
@@ -31,6 +39,22 @@ def as_source(value: Any, caller: str) -> Tensor:
         f"{caller} takes arrays, numbers, Tensors and nests of them, but got {describe(value)}. "
         "Keep other things outside the nest."
     )
+
+
+def numbers_placed(primals: Any, arguments: Any) -> Any:
+    """`primals`, with each number as a Tensor on the device of the `arguments`, if any."""
+    if not may_have_devices() or not any(map(_is_number, nest.leaves(primals))):
+        return primals
+    homes = (
+        device_of(x) if isinstance(x, Tensor) else device_owning(x) for x in nest.leaves(arguments)
+    )
+    if (device := next(filter(None, homes), None)) is None:
+        return primals
+    return nest.map_leaves(lambda x: as_source(x, "").to(device) if _is_number(x) else x, primals)
+
+
+def _is_number(x: Any) -> bool:
+    return type(x) in (int, float, complex) or issubclass(type(x), np.inexact)
 
 
 def gradient_like(x: Tensor, gradient: Any, what: str) -> Tensor:

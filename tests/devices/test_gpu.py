@@ -80,6 +80,13 @@ def test_a_gradient_crosses_devices_and_comes_back(gpu, simulated):
     assert t.gradient(y, x).device == gpu
 
 
+def test_the_checker_runs_a_function_where_its_arguments_are(gpu):
+    weights = tape.tensor(X, device=gpu)
+    check_gradients(lambda x: np.sin(x * weights), weights, order=2)
+    with pytest.raises(AssertionError):
+        check_gradients(lambda x: x * tape.stop_gradient(x) * weights, weights)
+
+
 def test_tensors_on_two_devices_do_not_mix(gpu):
     x, host = tape.tensor(X, device=gpu), tape.tensor(X)
     calls = (
@@ -121,6 +128,19 @@ def test_transforms_give_back_cupy_arrays(gpu, cp):
     assert_close(results[1].get(), np.cos(X[0]) * X[1])
     assert_close(results[5].get(), np.diag(-np.sin(X[0]) * X[1]))
     assert_close(tape.tensor(x)[cp.array([2])], [3])
+
+
+def test_a_number_to_differentiate_joins_the_other_arguments(gpu, cp):
+    def f(b, x):
+        return np.sum(np.exp(b) * x)
+
+    x = cp.array(X)
+    slopes = (
+        tape.grad(f)(0.0, x),
+        tape.vjp(f, 0.0, x)[1](1.0)[0],
+        tape.jvp(f, (0, x), (1, 0 * X))[1],
+    )
+    assert_close([slope.get() for slope in slopes], [X.sum()] * 3)
 
 
 def test_no_gradient_is_lost_through_cupy(gpu, cp):
