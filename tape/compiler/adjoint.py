@@ -7,7 +7,6 @@ rule is itself a compiled call, so do higher orders.
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from tape.backends import Array
 from tape.compiler.arguments import Arguments
 from tape.compiler.capture import Capture, Outcome, capture
-from tape.compiler.graph import Graph
 from tape.compiler.tracer import Untraceable
 from tape.core import nest, recording, storage
 from tape.core.backward import backward_within
@@ -57,7 +55,7 @@ class Adjoint:
         self.f, self.name = f, getattr(f, "__name__", "function")
         self.like = arguments.with_leaves([_HOLE] * len(arguments.leaves))
         self.variables, self.since = captured.variables, captured.since
-        self.fingerprint = _fingerprint(captured.graph)
+        self.fingerprint = captured.graph.fingerprint()
         self.weak = [place[2].form is Form.WEAK for place in captured.graph.outputs]
         self.cleared = _sources()
         self.pullback = compile(self._pull)
@@ -156,7 +154,7 @@ class Adjoint:
             arguments = Arguments(*self._filled(leaves))
             arguments.variables = variables
             try:
-                same = _fingerprint(capture(self.f, arguments).graph) == self.fingerprint
+                same = capture(self.f, arguments).graph.fingerprint() == self.fingerprint
             except Untraceable:
                 same = False
         if not same:
@@ -183,16 +181,3 @@ def _private(x: Any) -> Any:
 
 def _data(x: Any) -> Array:
     return current(x) if isinstance(x, Tensor) else x
-
-
-def _fingerprint(graph: Graph) -> int:
-    """Of the ops, the numbers and the constant arrays."""
-    total = 0
-    for call in graph.calls:
-        operands = [x[:2] if type(x) is tuple else x for x in call.operands]
-        total = zlib.crc32(repr((call.name, operands)).encode(), total)
-    for array in graph.constants.values():
-        total = zlib.crc32(array.tobytes(), total)
-    for array in graph.captured.values():
-        total = zlib.crc32(array.backend.glance(array).tobytes(), total)
-    return total

@@ -26,6 +26,7 @@ _LARGE_WORK = 60_000
 _THREAD_WORK = 60_000
 """The least that is worth handing to a thread."""
 _TILE_BYTES = 1 << 15
+_MOST_PASSED = 8
 
 
 @dataclass(slots=True)
@@ -113,18 +114,16 @@ def _is_large(step: Step) -> bool:
 
 
 def _is_barrier(step: Step) -> bool:
-    """Nothing moves across a check, or across work that has threads of its own."""
-    kernel = step.kernel
-    return (
-        type(kernel) is Node or kernel.checks or (kernel.work >= _LARGE_WORK and kernel.extent <= 1)
-    )
+    """Nothing moves across a check."""
+    return type(step.kernel) is Node or step.kernel.checks
 
 
 def _grow(work: list[Step], before: list[Step | Band], threads: int) -> tuple[Band, list[Step]]:
     """Take steps for one band. Small ones that cannot join go before it, or are left for later."""
     band, later = Band(work[-1].kernel.extent), list[Step]()
     inside, waiting = _Footprint(), _Footprint()
-    while work and len(later) < 16 and not _is_barrier(step := work[-1]):
+    passed = 0  # since the last that joined; moving too many would keep their operands alive
+    while work and passed < _MOST_PASSED and not _is_barrier(step := work[-1]):
         conflicts, large = inside.conflicts(step), _is_large(step)
         units = math.gcd(band.units, step.kernel.extent) if step.kernel.extent else 0
         fits = units >= min(band.units, 4 * threads) and not waiting.conflicts(step)
@@ -133,7 +132,9 @@ def _grow(work: list[Step], before: list[Step | Band], threads: int) -> tuple[Ba
                 band.units = units
                 band.steps.append(work.pop())
                 inside.add(step)
+                passed = len(later)
                 continue
+        passed += 1
         if large or conflicts or waiting.conflicts(step):
             later.append(work.pop())
             waiting.add(step)

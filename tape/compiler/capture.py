@@ -18,7 +18,7 @@ from tape.compiler.dead_code import remove_dead_calls
 from tape.compiler.graph import Graph
 from tape.compiler.layouts import form_of
 from tape.compiler.numbers import number
-from tape.compiler.randomness import Streams
+from tape.compiler.randomness import Streams, refuse_draw
 from tape.compiler.tracer import FAILS_LATE, Trace, Untraceable
 from tape.core import nest, recording
 from tape.core.symbols import Form, Symbol
@@ -51,7 +51,13 @@ class Capture:
 def capture(f: Callable[..., Any], arguments: Arguments, *cautions: str) -> Capture:
     """Trace `f`, and again with more caution if a shortcut of the tracer's is what stopped it."""
     try:
-        return _capture(f, arguments, cautions)
+        streams = Streams(f, arguments.args, arguments.kwargs)
+        captured = _capture(f, arguments, streams, cautions)
+        if streams.may_make_one:
+            again = _capture(f, arguments, Streams(f, arguments.args, arguments.kwargs), cautions)
+            if again.graph.fingerprint() != captured.graph.fingerprint():
+                refuse_draw()
+        return captured
     except Untraceable as refusal:
         reason = str(refusal)
         if reason in cautions or reason not in (ALIASES_ROW, FAILS_LATE):
@@ -59,9 +65,10 @@ def capture(f: Callable[..., Any], arguments: Arguments, *cautions: str) -> Capt
     return capture(f, arguments, *cautions, reason)
 
 
-def _capture(f: Callable[..., Any], arguments: Arguments, cautions: Sequence[str]) -> Capture:
-    outside, streams = recording.frame(), Streams(f, arguments.args, arguments.kwargs)
-    trace = Trace(arguments.value_of, streams, cautions)
+def _capture(
+    f: Callable[..., Any], arguments: Arguments, streams: Streams, cautions: Sequence[str]
+) -> Capture:
+    outside, trace = recording.frame(), Trace(arguments.value_of, streams, cautions)
     frame = recording.Frame(
         quiet=outside.quiet or bool(outside.recorders),
         sealed=outside.sealed + outside.recorders,

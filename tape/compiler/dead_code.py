@@ -25,7 +25,7 @@ def remove_dead_nodes(flow: Flow) -> Flow:
     needed = set(flow.outputs)
     kept = []
     for node in reversed(flow.nodes):
-        if node in needed or node.kind in _CHECKS or (node.kind is ROUTINE and node.base):
+        if node in needed or node.kind in _CHECKS or (node.kind is ROUTINE and node.attr.checks):
             kept.append(node)
             needed.update([ref[0] for ref in node.args])
             if node.base is not None:

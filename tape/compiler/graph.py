@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -47,6 +48,22 @@ class Graph:
 
     def is_on_device(self, number: int) -> bool:
         return number in self.homes and self.homes[number] is self.device
+
+    def fingerprint(self) -> int:
+        """Equal for two traces that compute the same, from the same constants."""
+
+        def plain(x: Any) -> Any:
+            return (*x[:2], x[2].shape, x[2].strides) if type(x) is tuple else x
+
+        total = zlib.crc32(repr(list(map(plain, self.outputs))).encode())
+        for name, operands, attrs, _, _ in self.calls:
+            settings = [value for value in attrs.values() if not callable(value)]
+            total = zlib.crc32(repr((name, list(map(plain, operands)), settings)).encode(), total)
+        captured = [array.backend.glance(array) for array in self.captured.values()]
+        for array in (*self.constants.values(), *captured):
+            total = zlib.crc32(array.tobytes(), total)
+        return total
+
 
 
 class Diverged(Exception):  # noqa: N818 (it is no error)

@@ -54,8 +54,10 @@ class _Inliner:
         if node.base is not None:
             self.pinned.add(node.base)
         if not node.domain:
-            self.pinned.update([ref[0] for ref in node.args if ref[0].domain])
-            self.last_use.update({ref[0]: time for ref in node.args if ref[0].size > 1})
+            for operand, _, _, _ in node.args:
+                if operand.domain:
+                    self.pinned.add(operand)
+                    self.last_use[operand] = time
             return
         for operand, _, strides, box in set(node.args):
             self.demand[operand] += math.prod([b - a for a, b in box] if box else node.domain)

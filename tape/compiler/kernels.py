@@ -129,6 +129,7 @@ def make_steps(groups: list[Group], inlined: Container[Node], outputs: list[Node
         own = set(group.nodes)
         shared.update([node for reads in group.reads for node in reads if node not in own])
         shared.update([node.base for node in group.nodes if node.base is not None])
+        shared.update([node.args[0][0] for node in group.nodes if node.op == "take"])
     loops: dict[Any, Loop] = {}
     steps = []
     for group in groups:

@@ -1,7 +1,7 @@
 """Notice a random draw that a trace would freeze.
 
 A generator's methods cannot be hooked, so those that the function can reach are compared before and
-after. One that it makes and seeds itself gives the same numbers in every call, and is no concern.
+after. If its code names a way to make one, it is traced twice, which shows whether that was seeded.
 """
 
 from __future__ import annotations
@@ -13,18 +13,22 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from tape.errors import TapeError
 
 _MOST_VISITS = 20_000
+_MAKERS = frozenset({"default_rng", "RandomState", "Generator", "Random", "SystemRandom"})
+_MAKER = object()
 
 
 class Streams:
     """The generators that some objects can reach, and their states."""
 
     def __init__(self, *roots: Any) -> None:
-        self._states = {stream: state_of(stream) for stream in _reachable(roots)}
+        found = list(_reachable(roots))
+        self._states = {x: state_of(x) for x in found if x is not _MAKER}
+        self.may_make_one = _MAKER in found
         self.drawn: dict[Any, Any] = {}
         """Those that the graph itself draws from, and their first states."""
 
@@ -33,22 +37,25 @@ class Streams:
 
     def check(self) -> None:
         if any(state_of(stream) != state for stream, state in self._states.items()):
-            raise TapeError(
-                "A tape.function drew random numbers, which it would repeat in every call. Draw "
-                "them outside, and pass them as an argument."
-            )
+            refuse_draw()
 
     @contextmanager
-    def drawing(self, stream: Any) -> Iterator[None]:
-        """Around a draw that the graph will repeat."""
+    def repeated(self) -> Iterator[None]:
+        """Around an op, whose own draws every run makes anew."""
         self.check()
-        self.drawn.setdefault(stream, stream.state)
         yield
-        self._states[stream] = state_of(stream)
+        self._states = {stream: state_of(stream) for stream in self._states}
 
     def put_back(self) -> None:
         for stream, state in self.drawn.items():
             stream.state = state
+
+
+def refuse_draw() -> NoReturn:
+    raise TapeError(
+        "A tape.function drew random numbers, which it would repeat in every call. Draw them "
+        "outside, and pass them as an argument."
+    )
 
 
 def state_of(stream: Any) -> Any:
@@ -73,9 +80,10 @@ def _reachable(roots: Any) -> Iterator[Any]:
         if id(item) in seen:
             continue
         seen.add(id(item))
-        if issubclass(type(item), kinds):
-            if not isinstance(item, random.SystemRandom):
-                yield item
+        if item is _MAKER or type(item) is random.SystemRandom:
+            yield _MAKER
+        elif issubclass(type(item), kinds):
+            yield item
         elif type(item) is FunctionType:
             work += item.__closure__, item.__defaults__, item.__kwdefaults__
             work += _named_by(item)
@@ -92,5 +100,6 @@ def _named_by(f: FunctionType) -> list[Any]:
         names.update(code.co_names)
         codes += [constant for constant in code.co_consts if type(constant) is CodeType]
     found = [f.__globals__[name] for name in names & f.__globals__.keys()]
+    found += [_MAKER] * bool(names & _MAKERS)
     spaces = [vars(item) for item in found if type(item) is ModuleType]
     return found + [space[name] for space in spaces for name in names & space.keys()]

@@ -7,6 +7,7 @@ only values can tell. Then the calls so far are run, on the inputs of the call b
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NoReturn
 
@@ -159,13 +160,14 @@ class Trace:
         if not self.streams.holds(stream):
             self.give_up("it draws from a generator that is not an argument or a plain closure")
         call = Call("draw", (self._constant(like.phantom),), attrs, ())
-        with self.streams.drawing(stream):
-            return self._run_now(call)
+        self.streams.drawn.setdefault(stream, stream.state)
+        return self._run_now(call)
 
     def _run_now(self, call: Call) -> Any:
         operands = self._evaluated(call)
+        drawing = self.streams.repeated() if call.name in ("opaque", "draw") else nullcontext()
         try:
-            with recording.inside(recording.Frame(quiet=True)):
+            with recording.inside(recording.Frame(quiet=True)), drawing:
                 found = kernel_for(call.name, operands)(*operands, **call.attrs)
         except Exception as error:  # the function may catch this, and go on
             self.failure = f"it catches a {type(error).__name__} from {call.name}"

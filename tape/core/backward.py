@@ -237,8 +237,8 @@ class Walk:
     def _pass_on(self, edge: Edge, g: Dense, last: bool) -> bool:
         """The rules of a sum or a difference touch no element: the sign is left for later."""
         source, shape, dtype, rule, _ = edge
-        if rule is not identity and rule is not negate:
-            return False
+        if rule is not identity and (rule is not negate or recording.frame().trace):
+            return False  # in a trace a negation is fused, and only a late one would cost a pass
         part, totals = g.like(g.values), self.pending.totals
         part.negated, part.owned = g.negated != (rule is negate), g.owned and last
         fits = g.mask is None and g.values.shape == shape and g.values.dtype == dtype

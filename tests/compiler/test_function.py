@@ -333,6 +333,7 @@ class TestRandomness:
         [
             lambda: np.random.rand(),
             lambda: RNG.normal(),
+            lambda: np.random.default_rng().random(),
             random.random,
             lambda: RNG.spawn(1)[0].random(),
         ],
@@ -472,18 +473,19 @@ class TestRunning:
             return x
 
         expected, stretches = f(X), []
-        program = next(iter(f._families.values())).variants[0].program
-        run = program._run
+        ((_, parts),) = f._idle[0].bound.values()
+        first = parts[0]
 
-        def interrupted(*args):
-            stretches.append(run(*args))
+        def interrupted(arrays):
+            stretches.append(first(arrays))
             signal.raise_signal(signal.SIGINT)
 
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(program, "_run", interrupted)
+        parts[0] = interrupted
+        with pytest.raises(KeyboardInterrupt):
             f(X)
+        parts[0] = first
         assert (len(stretches), float(w)) == (1, 1.0)
-        assert len(program._parts) > 20
+        assert len(parts) > 20
         assert_array_equal(f(X), expected)
 
     def test_a_trace_that_is_too_long_points_to_iterate(self, monkeypatch):
@@ -528,7 +530,7 @@ class TestRunning:
         @tape.function
         def f(x):
             w.assign_add(1.0)
-            return np.cumsum(np.exp(x) * 2).sum()
+            return np.fft.rfft(np.exp(x) * 2).sum()
 
         f(X)
         text = f.explain(X[:5])
@@ -536,7 +538,7 @@ class TestRunning:
             "= exp(v0)",
             "loop over [5]: exp, multiply",
             "Memory: an arena of",
-            "Fell back to NumPy: cumsum (1)",
+            "Fell back to NumPy: rfft (1)",
             "Traced 2 times, last because argument 0 was float64[6] and is float64[5]",
         ):
             assert part in text

@@ -11,7 +11,7 @@ import numpy as np
 
 from tape.compiler import layouts
 from tape.compiler.graph import WRITES, Call, Graph
-from tape.compiler.lowering import elementwise, indexing, linalg, moves, reductions  # noqa: F401
+from tape.compiler.lowering import elementwise, indexing, linalg, moves, products, reductions  # noqa: F401
 from tape.compiler.lowering.builder import Unsupported
 from tape.compiler.lowering.state import LOWERINGS, State, frame_of, lowers
 from tape.compiler.nodes import BLANK, HOST, MAP, REDUCE, RESULT, ROUTINE, WRITE, Flow, Node, whole
@@ -29,8 +29,8 @@ def lower(graph: Graph) -> Flow:
     last_writes = {call.operands[0][0]: call for call in graph.calls if call.name in WRITES}
     for call in graph.calls:
         written = state.buffers[call.operands[0][0]] if call.name in WRITES else None
-        if written is not None:
-            written.open = True
+        if written is not None and not written.open:
+            written.open, written.own = True, False  # others may hold what it has held so far
         try:
             if call.name not in LOWERINGS or (
                 call.results and not graph.buffers[call.results[0]].size

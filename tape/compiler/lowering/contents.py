@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tape.backends import Shape
 from tape.compiler.charts import chart, dot, unravel
 from tape.compiler.lowering.builder import Builder, Scope
 from tape.compiler.nodes import BLANK, DATA, NUMBER, WRITE, Node, Ref, strides_of
+
+_NONE: dict[Any, Any] = {}
+"""Shared, and never written: most buffers have no single elements."""
 
 
 class Contents:
@@ -19,18 +24,20 @@ class Contents:
     def __init__(self, scope: Scope, dtype: str, array: Ref | None = None) -> None:
         self.builder: Builder = scope.builder
         self.scope, self.dtype, self.array = scope, dtype, array
-        self.elements: dict[int, Ref] = {}
-        self.unsaved: list[int] = []
+        self.elements: dict[int, Ref] = _NONE
+        self.unsaved: dict[int, None] = _NONE
         self.own = False  # whether nothing but this buffer holds the array's node
         self.open = False  # whether the graph is yet to write to the buffer
 
     def replace(self, array: Ref) -> None:
-        self.array, self.own, self.elements, self.unsaved = array, False, {}, []
+        self.array, self.own, self.elements, self.unsaved = array, False, _NONE, _NONE
 
     def element(self, offset: int) -> Ref:
         if (found := self.elements.get(offset)) is not None:
             return found
-        node, start, strides, _ = self.array or self.dense()
+        node, start, strides, _ = found = self.array or self.dense()
+        if not strides and node.kind is not DATA:
+            return found
         if strides != self.scope.strides:
             offset = dot(unravel(offset, self.scope.domain), strides)
         if node.kind is DATA and node.dtype[0] != "V":
@@ -38,8 +45,12 @@ class Contents:
         return node, start + offset, (), None
 
     def set_element(self, offset: int, value: Ref) -> None:
+        if self.elements is _NONE:
+            self.elements = {}
+        if self.unsaved is _NONE:
+            self.unsaved = {}
         self.elements[offset] = lasting(value, self.builder.over(()))
-        self.unsaved.append(offset)
+        self.unsaved[offset] = None
 
     def read(self, domain: Shape, offset: int, strides: Shape) -> Ref:
         if not any(strides):
@@ -64,7 +75,7 @@ class Contents:
         """Make `node`, which changes some elements in place, the next version."""
         self._save()
         self._advance(node)
-        self.elements = {}
+        self.elements = _NONE
 
     def close(self) -> None:
         """After the last write."""
@@ -85,7 +96,7 @@ class Contents:
     def _save(self) -> None:
         if not self.unsaved:
             return
-        offsets, self.unsaved = sorted(set(self.unsaved)), []
+        offsets, self.unsaved = sorted(self.unsaved), _NONE
         if not self.scope.domain:
             self.array, self.own = self.elements[0], False
             return

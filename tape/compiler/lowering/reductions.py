@@ -13,9 +13,11 @@ from tape.compiler import expressions, layouts
 from tape.compiler.graph import Call
 from tape.compiler.lowering.builder import Scope, Unsupported
 from tape.compiler.lowering.elementwise import RECIPES
+from tape.compiler.lowering.matrices import in_place
 from tape.compiler.lowering.moves import part
 from tape.compiler.lowering.state import TINY, State, frame_of, lowers, restrided, steps
-from tape.compiler.nodes import REDUCE, Node, Ref, code_of
+from tape.compiler.native.routines import Matrices, Scan
+from tape.compiler.nodes import REDUCE, Node, Ref, code_of, strides_of
 from tape.core.symbols import Place
 
 _FOLDS = {"sum": "add", "product": "multiply", "max": "maximum", "min": "minimum"}
@@ -79,3 +81,43 @@ def reduce(state: State, number: int, op: str, x: Place, axes: Shape) -> None:
     node = Node(REDUCE, op, dtype, result.size, (state.read(x, frame, dtype),), frame.domain)
     node.place = 0, steps(target[2], frame, result.dtype.itemsize)
     state.hold(number, state.builder.once(node))
+
+
+@lowers("logsumexp")
+def logsumexp(state: State, call: Call) -> None:
+    """The steps of its reference code."""
+    (x,), (number,), axes = call.operands, call.results, call.attrs["axis"]
+    result, order = state.layouts[number], layouts.dense_order(x[2].phantom)
+    dtype = code_of(result.dtype)
+    kept = tuple([1 if k in axes else n for k, n in enumerate(x[2].shape)])
+    top = state.new(result.dtype, kept)
+    reduce(state, top[0], "maximum", x, axes)
+
+    def lower(do: Scope, x: Ref, top: Ref) -> Ref:
+        return RECIPES["keep"](do, do("exp", do("subtract", x, top)), do("not_equal", x, top))
+
+    def highest(do: Scope, x: Ref, top: Ref) -> Ref:
+        return do("where", do("equal", x, top), do.like(1, x), do.like(0, x))
+
+    def total(do: Scope, top: Ref, rest: Ref, ties: Ref) -> Ref:
+        return do("add", top, do("log1p", do("add", rest, do("subtract", ties, do.like(1, top)))))
+
+    parts = [top]
+    for recipe in (lower, highest):
+        terms = state.new(result.dtype, x[2].shape, order)
+        state.define(terms[0], recipe, [x, top], [dtype] * 2)
+        parts.append(state.new(result.dtype, kept))
+        reduce(state, parts[-1][0], "add", terms, axes)
+    strides = layouts.dense(result.dtype, result.shape).strides
+    state.define(number, total, [restrided(p, result.shape, strides) for p in parts], [dtype] * 3)
+
+
+@lowers("cumsum")
+def cumsum(state: State, call: Call) -> None:
+    (x,), (number,), axis = call.operands, call.results, call.attrs["axis"]
+    frame = frame_of(state.layouts[number])
+    if axis not in frame.axes or not expressions.exists("subtract", frame.dtype):
+        raise Unsupported
+    k = frame.axes.index(axis)
+    shape = math.prod(frame.domain[:k]), frame.domain[k], math.prod(frame.domain[k + 1 :])
+    in_place(state, number, x, Scan(frame.dtype, Matrices(shape, strides_of(shape))))

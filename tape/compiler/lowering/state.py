@@ -118,12 +118,15 @@ class State:
 
     def read(self, x: Any, frame: Frame, dtype: str | None = None) -> Ref:
         """A place or a number, at each point of a frame."""
-        scope = self.builder.over(frame.domain)
+        domain = frame.domain
+        scope = self.builder.over(domain) if domain else self.scalars
         if type(x) is not tuple:
             return _number(scope, x, dtype)
-        contents = self.buffers[x[0]]
-        size = itemsize(contents.dtype)
-        value = contents.read(frame.domain, x[1] // size, steps(x[2], frame, size))
+        contents, size = self.buffers[x[0]], self.layouts[x[0]].dtype.itemsize
+        if domain:
+            value = contents.read(domain, x[1] // size, steps(x[2], frame, size))
+        else:
+            value = contents.element(x[1] // size)
         if x[2].dtype.itemsize != size:
             value = scope("imag" if x[1] % size else "real", value)
         return value if dtype is None or value[0].dtype == dtype else scope.cast(value, dtype)

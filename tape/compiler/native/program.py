@@ -3,39 +3,41 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
 from tape.backends import HOST, Array
 from tape.compiler.bands import Band
-from tape.compiler.graph import WRITES, Diverged, Graph
-from tape.compiler.kernels import Step
+from tape.compiler.graph import Diverged, Graph
 from tape.compiler.lowering import output_layout
 from tape.compiler.native import sources, toolchain
+from tape.compiler.native.host_steps import HostStep
 from tape.compiler.native.table import Table
-from tape.compiler.nodes import DATA, INPUT, Node, itemsize
+from tape.compiler.nodes import Node
 from tape.compiler.pipeline import Schedule
-from tape.compiler.replay import checked, view_of
 from tape.core.symbols import Layout
 from tape.core.window import axis_order
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)
 _POOLED_BYTES = 1 << 16
 
+Part = Callable[[tuple[Array, ...]], int | None]
+"""A stretch or a host step. It returns what a kernel does."""
+
 
 class Workspace:
     """An arena, and the tables that point into it. One call uses it at a time."""
 
-    __slots__ = ("arena", "tables")
+    __slots__ = ("arena", "bound")
 
     def __init__(self, size: int) -> None:
         raw = np.empty(size + 64, np.uint8)
         self.arena = raw[-HOST.address(raw) % 64 :][:size]
-        self.tables: dict[int, tuple[Array, int]] = {}
+        self.bound: dict[int, tuple[Array, list[Part]]] = {}
 
 
 class Program:
@@ -68,49 +70,59 @@ class Program:
         )
         checks = Graph(graph.buffers, path=graph.path)
         self._parts = [
-            part if isinstance(part, int) else _HostStep(part, checks, schedule, slots)
+            part if isinstance(part, int) else HostStep(part, checks, schedule.plan.offsets, slots)
             for part in table.parts
         ]
         table.parts = []
         self._makers = [_maker(output_layout(place)) for place in graph.outputs]
+        only_native = all(isinstance(part, int) for part in self._parts)
+        self._each = _each if only_native else np.errstate(all="ignore")(_each)
         self._key = next(_KEYS)
         weakref.finalize(self, _forget, idle, self._key)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         try:
             workspace = self._idle.pop()
-            address = workspace.tables[self._key][1]
+            parts = workspace.bound[self._key][1]
         except IndexError:
-            workspace, address = self._prepare(None)
+            workspace, parts = self._bind(None)
         except KeyError:
-            workspace, address = self._prepare(workspace)
+            workspace, parts = self._bind(workspace)
         try:
             outputs = [make() for make in self._makers]
-            arrays = (*inputs, *outputs)
-            for part in self._parts:
-                if type(part) is not int:
-                    part(workspace.arena, arrays)  # type: ignore[operator]
-                elif failed := self._run(address + part, arrays):
-                    raise Diverged(failed - 1)
+            self._each(parts, (*inputs, *outputs))
             return outputs
         finally:
             self._idle.append(workspace)
 
-    def _prepare(self, workspace: Workspace | None) -> tuple[Workspace, int]:
+    def _bind(self, workspace: Workspace | None) -> tuple[Workspace, list[Part]]:
         if workspace is None or workspace.arena.size < self._size:
             workspace = Workspace(self._size)
         words = self._table.for_arena(workspace.arena)
-        workspace.tables[self._key] = words, HOST.address(words)
-        return workspace, HOST.address(words)
+        start = HOST.address(words)
+        parts: list[Part] = [
+            partial(self._run, start + part)
+            if isinstance(part, int)
+            else part.bound_to(workspace.arena)
+            for part in self._parts
+        ]
+        workspace.bound[self._key] = words, parts
+        return workspace, parts
+
+
+def _each(parts: list[Part], arrays: tuple[Array, ...]) -> None:
+    for part in parts:
+        if failed := part(arrays):
+            raise Diverged(failed - 1)
 
 
 _RUNTIMES: set[toolchain.Library] = set()
-_KEYS = iter(range(1 << 62))
+_KEYS = itertools.count()
 
 
 def _forget(idle: list[Workspace], key: int) -> None:
     for workspace in list(idle):
-        workspace.tables.pop(key, None)
+        workspace.bound.pop(key, None)
 
 
 @cache
@@ -127,44 +139,3 @@ def _maker(array: Layout) -> Callable[[], Array]:
     make = partial(empty, tuple([array.shape[k] for k in order]), array.dtype)
     back = tuple(np.argsort(order))
     return make if order == tuple(sorted(order)) else lambda: make().transpose(back)
-
-
-class _HostStep:
-    """A call that the back end runs, on views of the program's memory."""
-
-    def __init__(
-        self, step: Step, checks: Graph, schedule: Schedule, slots: dict[Node, int]
-    ) -> None:
-        self.call, self.checks = step.kernel.attr.call, checks
-
-        def locate(node: Node, offset: int) -> tuple[Any, int]:
-            owner, shift = node.root or node, offset * itemsize(node.dtype)
-            if owner.kind is DATA:
-                return owner.attr, shift
-            if owner.kind is INPUT or owner in slots:
-                return slots[owner], shift
-            return None, schedule.plan.offsets[owner] + shift
-
-        homes = [locate(*operand) for operand in step.operands]
-        if self.call.name in WRITES:
-            homes.insert(0, homes.pop())
-        count = len(homes) - len(self.call.results)
-        self.operands, self.results = homes[:count], homes[count:]
-
-    def __call__(self, arena: Array, arrays: Sequence[Array]) -> None:
-        def view(home: tuple[Any, int], offset: int, layout: Layout) -> Array:
-            memory, start = home
-            if type(memory) is int:
-                memory = arrays[memory]
-                memory = memory.transpose(axis_order(memory))
-            return view_of(arena if memory is None else memory, start + offset, layout)
-
-        homes = iter(self.operands)
-        operands = [
-            x[2].present(view(next(homes), *x[1:])) if type(x) is tuple else x
-            for x in self.call.operands
-        ]
-        with np.errstate(all="ignore"):
-            results = checked(self.call, operands, self.checks)
-        for home, number, result in zip(self.results, self.call.results, results, strict=True):
-            view(home, 0, self.checks.buffers[number])[...] = result

@@ -210,3 +210,98 @@ class Substitution(Routine):
             f"if (p0[i * ({lda} + 1)] == 0) return {n(self.check + 1)};",
             f"{trsm}({options}, {rows}, {columns}, 1, p0, {lda}, p1, {columns});",
         ]
+
+
+def _eliminated(a: Matrices, columns: str, b: str, n: Numbers) -> list[str]:
+    size, (down, across) = n(a.shape[-1]), map(n, a.strides[-2:])
+    return [
+        f"const i8 size = {size};",
+        "f8 upper[size * size];",
+        "for (i8 i = 0; i < size; i++)",
+        f"for (i8 j = 0; j < size; j++) upper[i * size + j] = p0[i * {down} + j * {across}];",
+        f"f8 sign = eliminate(size, {columns}, upper, {b});",
+    ]
+
+
+@dataclass(frozen=True)
+class Elimination(Routine):
+    """`x = inv(a) @ x`, in place."""
+
+    a: Matrices
+    x: Matrices
+    check: int
+
+    name = "small solve"
+    checks = True
+
+    @property
+    def operands(self) -> Sequence[Matrices]:
+        return self.a, self.x
+
+    def on_one(self, tiled: bool, n: Numbers) -> list[str]:
+        columns = n(self.x.shape[-1])
+        return [
+            *_eliminated(self.a, columns, "p1", n),
+            f"if (sign == 0) return {n(self.check + 1)};",
+            f"substitute(size, {columns}, upper, p1);",
+        ]
+
+
+@dataclass(frozen=True)
+class Determinant(Routine):
+    """Its sign, and the logarithm of its size, side by side."""
+
+    a: Matrices
+    result: Matrices
+
+    name = "small determinant"
+
+    @property
+    def operands(self) -> Sequence[Matrices]:
+        return self.a, self.result
+
+    def on_one(self, tiled: bool, n: Numbers) -> list[str]:
+        return [
+            *_eliminated(self.a, "0", "0", n),
+            "f8 total = sign ? 0 : -INFINITY;",
+            "for (i8 i = 0; sign && i < size; i++) {",
+            "const f8 pivot = upper[i * (size + 1)];",
+            "sign = pivot < 0 ? -sign : sign, total += log(fabs(pivot));",
+            "}",
+            "p1[0] = sign, p1[1] = total;",
+        ]
+
+
+@dataclass(frozen=True)
+class Scan(Routine):
+    """Running sums down the columns, in place."""
+
+    x: Matrices
+
+    name = "running sum"
+    fewest_rows = 1
+
+    @property
+    def operands(self) -> Sequence[Matrices]:
+        return (self.x,)
+
+    @property
+    def work(self) -> int:
+        return math.prod(self.x.shape) * (8 if self.x.shape[-1] == 1 else 2)
+
+    @property
+    def extent(self) -> int:
+        return self.x.shape[0]
+
+    @property
+    def rows(self) -> list[Rows | None]:
+        return [(self.x.strides[0], 0, self.x.strides[0] - 1)]
+
+    def on_one(self, tiled: bool, n: Numbers) -> list[str]:
+        rows, columns = self.x.shape[-2:]
+        down = f"for (i8 i = 1; i < {n(rows)}; i++) {{"
+        if columns == 1:
+            return [f"{self.dtype} total = p0[0];", down, "p0[i] = total += p0[i];", "}"]
+        across = f"for (i8 j = 0; j < {n(columns)}; j++) row[j] += above[j];"
+        pointers = f"{self.dtype} *row = p0 + i * {n(columns)}, *above = row - {n(columns)};"
+        return [down, pointers, "#pragma omp simd", across, "}"]

@@ -107,6 +107,7 @@ def _file(bodies: list[str]) -> str:
         if re.fullmatch(r"V\d+_\w+", w)
     ]
     parts += [f"void *{word};" for word in sorted(words) if word.startswith("blas_")]
+    parts += [header("elimination.h")] * ("eliminate" in words)
     for dtype, suffix in (("f4", "f"), ("f8", "")):
         parts += [_declaration(f, dtype, suffix) for f in LIBM.values() if f + suffix in words]
         if f"product_{dtype}" in words:

@@ -54,6 +54,8 @@ def _constant(source: Source, name: str, /, *args: Any, **kwargs: Any) -> Any:
     out = kwargs.get("out")
     if isinstance(out, Tensor):
         return into(out, source.draw(name, args, {**kwargs, "out": np.empty_like(out._data)}))
+    if (trace := recording.frame().trace) and holds_tensor((args, kwargs)):
+        trace.give_up(f"it calls numpy.random's {name} on traced values")
     draw: Any = functools.partial(source.plain, name)
     draw.__module__, draw.__name__ = "numpy.random", name
     return call_unsupported(draw, args, kwargs)

@@ -1,0 +1,99 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import functools
+
+from tape.compiler.graph import Call
+from tape.compiler.lowering.builder import Scope, Unsupported
+from tape.compiler.lowering.elementwise import RECIPES
+from tape.compiler.lowering.matrices import matrices, stack_frame
+from tape.compiler.lowering.moves import part
+from tape.compiler.lowering.reductions import reduce
+from tape.compiler.lowering.state import TINY, State, lowers, restrided, steps
+from tape.compiler.native import blas
+from tape.compiler.native.routines import BlasProduct, Matrices, Product
+from tape.compiler.nodes import ROUTINE, Node, Ref, code_of
+from tape.core.symbols import Place
+
+_PANEL_BYTES = 1 << 16
+"""While the right-hand matrix is this small, BLAS's set-up and packing cost more than they gain."""
+
+
+def _with_axis(x: Place, axis: int) -> Place:
+    """`x` with a new axis of length 1, at this place from the end."""
+    shape, strides = list(x[2].shape), list(x[2].strides)
+    shape.insert(len(shape) + 1 + axis, 1)
+    strides.insert(len(strides) + 1 + axis, 0)
+    return restrided(x, shape, strides)
+
+
+@lowers("matmul")
+def matmul(state: State, call: Call) -> None:
+    (x, y), (number,) = call.operands, call.results
+    result = state.whole(number)
+    if len(y[2].shape) == 1:
+        y, result = _with_axis(y, -1), _with_axis(result, -1)
+    if len(x[2].shape) == 1:
+        x, result = _with_axis(x, -2), _with_axis(result, -2)
+    state.layouts[number] = result[2]
+    (m, k), n, dtype = x[2].shape[-2:], y[2].shape[-1], code_of(result[2].dtype)
+    if not k:
+        raise Unsupported
+    if k <= 2 or (k <= TINY and (min(m, n) == 1 or m * n <= TINY * TINY)):
+        _term_by_term(state, number, x, y, dtype)
+    elif min(m, n) == 1:
+        _as_sum(state, number, x, y, dtype)
+    elif state.graph.device:  # routines are the host's
+        raise Unsupported
+    elif dtype[0] == "f" and result[2].strides[-1] == result[2].dtype.itemsize:
+        _by_routine(state, number, x, y, dtype)
+    else:
+        raise Unsupported
+
+
+def _term_by_term(state: State, number: int, x: Place, y: Place, dtype: str) -> None:
+    k, operands = x[2].shape[-1], list[Place]()
+    for i in range(k):
+        run = slice(i, i + 1)
+        operands += part(x, len(x[2].shape) - 1, run), part(y, len(y[2].shape) - 2, run)
+
+    def total(do: Scope, *factors: Ref) -> Ref:
+        terms = [do("multiply", *factors[i : i + 2]) for i in range(0, 2 * k, 2)]
+        return functools.reduce(functools.partial(do, "add"), terms)
+
+    state.define(number, total, operands, [dtype] * 2 * k)
+
+
+def _as_sum(state: State, number: int, x: Place, y: Place, dtype: str) -> None:
+    """A product with a vector is bound by memory, and so gains from fusing with its neighbours."""
+    result = state.layouts[number]
+    *batch, m, n = result.shape
+    x, y, rank = _with_axis(x, -1), _with_axis(y, -3), len(batch)
+    matrix = (x if n == 1 else y)[2].strides[-3:]
+    order = (*range(rank), *[rank + k for k in sorted(range(3), key=lambda k: -abs(matrix[k]))])
+    terms = state.new(result.dtype, (*batch, m, x[2].shape[-2], n), order)
+    state.define(terms[0], RECIPES["multiply"], [x, y], [dtype] * 2)
+    reduce(state, number, "add", terms, (rank + 1,))
+
+
+def _by_routine(state: State, number: int, x: Place, y: Place, dtype: str) -> None:
+    result = state.whole(number)
+    (m, k), n, size = x[2].shape[-2:], y[2].shape[-1], result[2].dtype.itemsize
+    small = k * n * size <= _PANEL_BYTES or min(m, n) <= 16
+    if not small and not blas.find():
+        raise Unsupported
+
+    def left_fits(a: Matrices) -> bool:
+        return small or a.suits_blas
+
+    def right_fits(b: Matrices) -> bool:  # few rows do not repay packing it in every call
+        return b.strides[-1] == 1 or m >= 32 if small else b.suits_blas
+
+    a, left = matrices(state, x, stack_frame(result, m, k), left_fits)
+    b, right = matrices(state, y, stack_frame(result, k, n), right_fits)
+    frame = stack_frame(result, m, n)
+    out = Matrices(frame.domain, steps(result[2], frame, size))
+    routine = (Product if small else BlasProduct)(dtype, left, right, out)
+    node = Node(ROUTINE, "matmul", dtype, result[2].size, (a, b), attr=routine)
+    state.hold(number, state.builder.once(node))
