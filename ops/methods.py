@@ -173,7 +173,11 @@ class _Methods:
     def __round__(self: Any, ndigits: int | None = None) -> Any:
         if ndigits is not None:
             return np.round(self, ndigits)
-        return round(peek(np.rint(self) if self.dtype.kind == "f" else self)[()])
+        return (
+            int(np.rint(self))
+            if self.dtype.kind == "f" and self.size == 1
+            else round(peek(self)[()])
+        )
 
     def __floor__(self: Any) -> int:
         return int(np.floor(self))

@@ -75,10 +75,10 @@ class Variable(Tensor):
         name: For error messages.
     """
 
-    __slots__ = ("name", "trainable")
+    __slots__ = ("_trainable", "name")
 
     name: str | None
-    trainable: bool
+    _trainable: bool
     _data, _spec, _storage = map(_shadowed, ("_data", "_spec", "_storage"))
 
     def __new__(cls, value: Any, trainable: bool = True, name: str | None = None) -> Self:
@@ -100,6 +100,19 @@ class Variable(Tensor):
         self._spec = None
         self.trainable, self.name = trainable and is_inexact(data.dtype), name
         return self
+
+    @property
+    def trainable(self) -> bool:
+        """Whether a Tape watches it on sight."""
+        if trace := recording.frame().trace:
+            trace.flags.setdefault(self._id, (self, self._trainable))
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        if trace := recording.frame().trace:
+            trace.give_up("it changes whether a Variable is trainable")
+        self._trainable = value
 
     def assign(self, value: Any) -> Self:
         """Replace the value by one of the same shape and dtype."""

@@ -9,10 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
+from tape._variable import Variable
 from tape.backends import Array
-from tape.compiler.arguments import Arguments
+from tape.compiler.arguments import Arguments, Sources
 from tape.compiler.capture import Capture, Outcome, capture
 from tape.compiler.tracer import Untraceable
 from tape.core import nest, recording, storage
@@ -40,6 +43,18 @@ def open_tapes(frame: recording.Frame) -> Sequence[recording.Recorder]:
     return frame.recorders if all(isinstance(r, GradientTape) for r in frame.recorders) else ()
 
 
+def sources_of(arguments: Arguments) -> Sources:
+    tapes = recording.frame().recorders
+    leaves = [isinstance(x, Tensor) and recording.is_tracked(x) for x in arguments.leaves]
+    return Sources(tuple(leaves), partial(_is_watched, tapes=tapes))
+
+
+def _is_watched(variable: Variable, tapes: Sequence[recording.Recorder] = ()) -> bool:
+    return any(
+        t.wants(variable) or t.tracks(variable) for t in tapes or recording.frame().recorders
+    )
+
+
 def _sources() -> set[int]:
     return set().union(*[tape.leaves for tape in recording.frame().recorders])
 
@@ -57,12 +72,18 @@ class Adjoint:
         self.variables, self.since = captured.variables, captured.since
         self.fingerprint = captured.graph.fingerprint()
         self.weak = [place[2].form is Form.WEAK for place in captured.graph.outputs]
+        self.moving = [a and not b for a, b in zip(captured.moving, self.weak, strict=False)]
+        assert arguments.sources is not None
+        watched = {v._id for v in self.variables if arguments.sources.variables(v)}
+        self.sources = Sources(arguments.sources.leaves, lambda variable: variable._id in watched)
         self.cleared = _sources()
         self.pullback = compile(self._pull)
         self.ran_python = False
 
     def is_current(self) -> bool:
         """False if a value that the function may have kept as a constant is now a source."""
+        if any(_is_watched(v) and not self.sources.variables(v) for v in self.variables):
+            return False
         return all(source > self.since for source in _sources() - self.cleared)
 
     def record(self, variant: Variant, arguments: Arguments, outputs: list[Any]) -> Any:
@@ -86,7 +107,7 @@ class Adjoint:
         op = Op(f"function({self.name})", Kind.GENERAL, self.f, (), "inputs")
         op.joint = op.read_rule(rule)
         results = [y if weak else wrap(y) for y, weak in zip(outputs, self.weak, strict=True)]
-        if tensors := [y for y in results if isinstance(y, Tensor)]:
+        if tensors := list(compress(results, self.moving)):
             offer(op, inputs, {}, tensors)
         for k, value in zip(variant.written, results[variant.count :], strict=True):
             writable(arguments.leaves[k], value)[...] = value
@@ -133,8 +154,7 @@ class Adjoint:
                 tape.watch(x)
             ids = [x._id for x in sources]
             outcome = Outcome(self.f, self._filled(copies), copies)
-            pairs = zip(outcome.outputs(), self.weak, strict=False)
-            targets = [alias(as_tensor(y)) for y, weak in pairs if not weak]
+            targets = [alias(as_tensor(y)) for y in compress(outcome.outputs(), self.moving)]
         if len(targets) != len(seeds):
             self._refuse("a value that has changed")
         given = [(y, Dense(*seed)) for y, seed in zip(targets, seeds, strict=True) if seed]
@@ -152,7 +172,7 @@ class Adjoint:
         self.ran_python = False
         with recording.inside(recording.Frame(quiet=True)):
             arguments = Arguments(*self._filled(leaves))
-            arguments.variables = variables
+            arguments.variables, arguments.sources = variables, self.sources
             try:
                 same = capture(self.f, arguments).graph.fingerprint() == self.fingerprint
             except Untraceable:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tape._variable import Variable
 from tape.backends import HOST, HOST_TYPES, Array, DeviceArray, device_owning
 from tape.compiler.layouts import dense_like, dense_order
+from tape.compiler.reach import has_attributes
 from tape.compiler.replay import laid_out
 from tape.compiler.tracer import Untraceable
 from tape.core import nest, recording
@@ -26,11 +27,21 @@ class Counter(int):
     """An int that is an input, as floats are, because it is known to differ in every call."""
 
 
+class Sources(NamedTuple):
+    """What the tapes outside a call track."""
+
+    leaves: tuple[bool, ...]
+    variables: Callable[[Variable], bool]
+
+
 class Arguments:
     """`leaves` are the inputs as they were given, and `arrays` their values, with no gaps."""
 
     rehearsal = False
     """Whether the call must leave no trace, not even in a generator."""
+    objects: tuple[Any, ...] = ()
+    """Arguments with attributes that are no inputs."""
+    sources: Sources | None = None
     variables: Mapping[int, Array] = MappingProxyType({})
     """By id, values that stand in for those of Variables."""
 
@@ -81,12 +92,17 @@ class Arguments:
             elif (children := nest.children(value)) is not None:
                 parts += kind, tuple(children)
                 self._read(children.values(), parts, depth + 1)
+                if extras := [
+                    v for k, v in getattr(value, "__dict__", {}).items() if k not in children
+                ]:
+                    self.objects += (extras,)
             elif hasattr(value, "shape") and (device := device_owning(value)):
                 data = device.hold(value)
                 in_order = not hasattr(value, "flags") or value.flags.c_contiguous
                 self._add_on_device(value, data if in_order else data.copy(), parts)
             else:
                 parts += kind, _hashable(value)
+                self.objects += (value,) * has_attributes(value)
 
     def _add(self, leaf: Any, data: Array, parts: list[Any]) -> None:
         self.leaves.append(leaf)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -13,7 +15,7 @@ import numpy as np
 from tape._tape import surfacing_our_errors
 from tape._variable import Variable
 from tape.backends import HOST, HOST_TYPES, DeviceArray
-from tape.compiler.arguments import Arguments
+from tape.compiler.arguments import Arguments, Sources
 from tape.compiler.dead_code import remove_dead_calls
 from tape.compiler.graph import Graph
 from tape.compiler.layouts import form_of
@@ -23,6 +25,7 @@ from tape.compiler.tracer import FAILS_LATE, Trace, Untraceable
 from tape.core import nest, recording
 from tape.core.symbols import Form, Symbol
 from tape.core.tensor import Tensor, current, wrap
+from tape.errors import NoGradientError
 from tape.ops.indexing import ALIASES_ROW
 
 Builder = Callable[[Sequence[Any]], Any]
@@ -42,6 +45,10 @@ class Capture:
     assigned: list[Variable]
     streams: list[Any]
     """The bit generators that the graph draws from."""
+    flags: list[tuple[Variable, bool]]
+    """Each Variable whose `trainable` was looked at, with what it was."""
+    moving: list[bool]
+    """For the results and the written leaves, whether they depend on the arguments' `sources`."""
     tensors: list[int]
     """The results that were Tensors, and not plain arrays."""
     build: Builder
@@ -78,17 +85,58 @@ def _capture(
         with recording.inside(frame), surfacing_our_errors():
             pairs = zip(arguments.leaves, arguments.arrays, strict=True)
             leaves = [_stand_in(trace, leaf, array) for leaf, array in pairs]
-            outcome = Outcome(f, arguments.with_leaves(leaves), leaves)
+            with _following(arguments.sources, leaves) as moves:
+                outcome = _run(f, arguments, leaves, trace)
+                moving = [isinstance(y, Tensor) and moves(y) for y in outcome.outputs()]
             if problem := trace.failure or outcome.problem:
                 trace.give_up(problem)
             written = [arguments.leaves[k] for k in outcome.written]
             if not all(isinstance(x, Tensor | np.ndarray) for x in written):
                 trace.give_up("it writes to a device's own array (pass a Tensor instead)")
             streams.check()
-            return _finish(trace, outcome)
+            return _finish(trace, outcome, moving)
     finally:
         streams.put_back()
         trace.close()
+
+
+def _run(
+    f: Callable[..., Any], arguments: Arguments, leaves: list[Tensor], trace: Trace
+) -> Outcome:
+    try:
+        return Outcome(f, arguments.with_leaves(leaves), leaves)
+    except (TypeError, NoGradientError) as error:
+        if arguments.has_tensors or arguments.sources:
+            raise
+        trace.give_up(f"it needs plain arrays and numbers ({type(error).__name__}: {error})")
+
+
+class _Dependence(recording.Recorder):
+    """Tags what depends on some sources, and keeps nothing."""
+
+    def __init__(self, sources: Sources) -> None:
+        super().__init__()
+        self.wants = sources.variables  # type: ignore[assignment]
+
+    def sight(self, variable: Tensor) -> None:
+        recording.add_tag(variable, self.tag)
+
+    def retain(self, value_id: int) -> bool:
+        return True
+
+    def record(self, op: Any, inputs: Any, attrs: Any, outputs: Any) -> None:
+        self.tag.dead.clear()
+
+
+@contextmanager
+def _following(sources: Sources | None, leaves: list[Tensor]) -> Iterator[Callable[[Tensor], bool]]:
+    if sources is None:
+        yield lambda y: False
+        return
+    with recording.opened(recorder := _Dependence(sources)):
+        for x in itertools.compress(leaves, sources.leaves):
+            recorder.sight(x)
+        yield lambda y: current(y) is not None and recorder.tracks(y)
 
 
 def _stand_in(trace: Trace, leaf: Any, array: Any) -> Tensor:
@@ -105,17 +153,16 @@ class Outcome:
     """What one run of `f` returns, and which of the Tensors among its arguments it writes."""
 
     def __init__(self, f: Callable[..., Any], arguments: Any, leaves: Sequence[Any]) -> None:
-        given, before = nest.leaves(arguments), [_state(x) for x in leaves]
+        given, before = nest.named_leaves(arguments), [_state(x) for x in leaves]
         self.result = f(*arguments[0], **arguments[1])
         self.leaves = leaves
         self.written = [k for k, x in enumerate(leaves) if _state(x) is not before[k]]
         self.problem = None
-        now = nest.leaves(arguments)
-        if len(now) != len(given) or any(map(operator.is_not, now, given)):
+        if [(k, id(x)) for k, x in nest.named_leaves(arguments)] != [(k, id(x)) for k, x in given]:
             self.problem = "it changes a list, dict or dataclass that it was given"
         if any(leaves[k].shape != before[k].shape for k in self.written):
             self.problem = "it changes the shape of an argument"
-        known = {id(x) for x in given}
+        known = {id(x) for _, x in given}
         returned = {id(y): y for y in nest.leaves(self.result) if id(y) not in known}
         self.arrays: list[Any] = []
         """The results that are computed, each once."""
@@ -134,7 +181,7 @@ def _state(x: Any) -> Any:
     return x._data if isinstance(x, Tensor) else x
 
 
-def _finish(trace: Trace, outcome: Outcome) -> Capture:
+def _finish(trace: Trace, outcome: Outcome, moving: list[bool]) -> Capture:
     if any(type(y) is str for y in nest.leaves(outcome.result)):
         for shown in list(trace.shown):  # its text may be in the result
             trace.to_host(shown)
@@ -155,6 +202,8 @@ def _finish(trace: Trace, outcome: Outcome) -> Capture:
         outcome.written,
         [variable for variable, _ in assigned],
         list(trace.streams.drawn),
+        list(trace.flags.values()),
+        moving,
         [k for k, y in enumerate(outcome.arrays) if isinstance(y, Tensor)],
         _builder(outcome.result, positions),
     )
@@ -166,7 +215,8 @@ def _as_symbol(trace: Trace, y: Any) -> Symbol:
         data = current(y)
         recording.check_unrecorded(y)
     if isinstance(data, Symbol):
-        return data if data.backend is trace else data.copy()  # which refuses a stray one
+        usual = data.backend is trace and (data.base is None or data.base.dtype == data.dtype)
+        return data if usual else data.copy("K")  # which also refuses a stray one
     if type(data) is DeviceArray:
         return trace.adopt(data)[()] if data.is_scalar else trace.adopt(data)
     if data.dtype.kind not in "biufc":

@@ -13,11 +13,12 @@ from typing import Any
 
 from tape._variable import MAKES_VARIABLES
 from tape.compiler import explain
-from tape.compiler.adjoint import Adjoint, open_tapes
+from tape.compiler.adjoint import Adjoint, open_tapes, sources_of
 from tape.compiler.arguments import Arguments, Counter
 from tape.compiler.capture import capture
 from tape.compiler.graph import Diverged
 from tape.compiler.native.program import Workspace
+from tape.compiler.reach import Attributes
 from tape.compiler.tracer import FAILS_LATE, Untraceable
 from tape.compiler.variant import Variant
 from tape.core.recording import frame
@@ -63,7 +64,7 @@ class Function:
 
     def __init__(self, f: Callable[..., Any]) -> None:
         functools.update_wrapper(self, f, updated=())
-        self._f = f
+        self._f, self._attributes = f, Attributes(f)
         self._families: dict[Any, Family] = {}
         self._idle: list[Workspace] = []
         self._lock = threading.RLock()
@@ -81,15 +82,17 @@ class Function:
         return name if named is self else (Function, (self._f,))  # type: ignore[comparison-overlap]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        now = frame()
+        now, reason = frame(), ""
         try:
             if not (now.is_active or now.watchful):
-                return self._compiled(Arguments(args, kwargs))
+                return self._compiled(self._arguments(args, kwargs))
             if open_tapes(now):
-                return self._recorded(Arguments(args, kwargs))
+                return self._recorded(self._arguments(args, kwargs))
         except Untraceable as refusal:
-            self._warn(str(refusal))
-        return self._f(*args, **kwargs)
+            reason = str(refusal)
+        result = self._f(*args, **kwargs)
+        self._warn(reason)  # only now, so that it does not hide an error of the function's own
+        return result
 
     def _with_counter(self, i: int, state: Any) -> Any:
         """The call as `iterate` makes it, with one trace for every `i`."""
@@ -99,7 +102,7 @@ class Function:
         """How a call with these arguments runs. It is traced if need be, but changes nothing."""
         name = getattr(self, "__name__", "function")
         try:
-            arguments = Arguments(args, kwargs)
+            arguments = self._arguments(args, kwargs)
             arguments.rehearsal = True
             report = self._run(arguments)[0].report
         except Untraceable as refusal:
@@ -108,13 +111,20 @@ class Function:
             [f"{name}({explain.signature(args, kwargs)})", report, str(self._history)]
         )
 
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        arguments = Arguments(args, kwargs)
+        if arguments.objects:
+            arguments.signature += self._attributes.state(arguments.objects)
+        return arguments
+
     def _compiled(self, arguments: Arguments) -> Any:
         variant, outputs = self._run(arguments)
         return variant.finish(arguments, outputs)
 
     def _recorded(self, arguments: Arguments) -> Any:
         """A call that the open tapes see as one op."""
-        arguments.signature += (Adjoint,)
+        arguments.sources = sources_of(arguments)
+        arguments.signature += (arguments.sources.leaves,)
         if (family := self._families.get(arguments.signature)) is not None:
             family.variants = tuple([v for v in family.variants if v.adjoint.is_current()])
         variant, outputs = self._run(arguments)

@@ -65,7 +65,6 @@ class Graph:
         return total
 
 
-
 class Diverged(Exception):  # noqa: N818 (it is no error)
     """These inputs take another path than the traced ones did. Nothing has been changed."""
 

@@ -79,8 +79,7 @@ class _Inliner:
         return set(self.trees)
 
     def _tree(self, node: Node) -> _Tree:
-        free = node.op in ("copy", "inside")
-        tree = _Tree(int(not free), set(), node.op in COSTLY, node.op == "inside")
+        tree = _Tree(int(node.op != "inside"), set(), node.op in COSTLY, node.op == "inside")
         for operand, _, _, box in set(node.args):
             tree.boxed |= box is not None
             if (inner := self.trees.get(operand)) is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tape.compiler.layouts import dense
 from tape.core.symbols import Form, Symbol, Weak
-from tape.core.tensor import Tensor, exchange_identity
+from tape.core.tensor import Tensor, exchange_identity, peek
 
 _PYTHON_TYPES: dict[str, type] = {"i": int, "f": float, "c": complex}
 
@@ -20,6 +20,20 @@ class Number(Tensor):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return _PYTHON_TYPES[self.dtype.kind]
+
+    @property
+    def real(self) -> Any:
+        return number(self[()].real * 1)
+
+    @property
+    def imag(self) -> Any:
+        return number(self[()].imag * 1)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self[()]) if ndigits is None else round(_python(self), ndigits)
+
+
+_NUMBERS = (Number, int, float, complex, bool)
 
 
 def number(x: Tensor) -> Tensor:
@@ -35,15 +49,32 @@ def number(x: Tensor) -> Tensor:
     return y
 
 
+def _python(x: Any) -> Any:
+    """The number itself, on which the trace then depends."""
+    return peek(x).item() if type(x) is Number else x
+
+
 def _operator(name: str) -> Callable[..., Any]:
     method = getattr(Tensor, name)
 
     def call(x: Number, *other: Any) -> Any:
-        result = method(x, *other)
-        stays = all(type(y) in (Number, int, float, complex, bool) for y in other)
-        return number(result) if stays else result
+        if not all(type(y) in _NUMBERS for y in other):
+            return method(x, *other)
+        if x.dtype.kind == "i" and (
+            "pow" in name or any(type(y) is int and abs(y) >> 20 for y in other)
+        ):
+            return getattr(_python(x), name.replace("__i", "__"))(
+                *map(_python, other)
+            )  # no overflow
+        return number(method(x, *other))
 
     return call
+
+
+def _comparison(name: str) -> Callable[..., Any]:
+    """Python's bools add up as ints, which NumPy's do not."""
+    method = getattr(Tensor, name)
+    return lambda x, y: bool(method(x, y)) if type(y) in _NUMBERS else method(x, y)
 
 
 for _name in "add sub mul truediv floordiv mod pow".split():
@@ -51,3 +82,5 @@ for _name in "add sub mul truediv floordiv mod pow".split():
         setattr(Number, f"__{_prefix}{_name}__", _operator(f"__{_prefix}{_name}__"))
 for _name in ("__neg__", "__pos__", "__abs__"):
     setattr(Number, _name, _operator(_name))
+for _name in "eq ne lt le gt ge".split():
+    setattr(Number, f"__{_name}__", _comparison(f"__{_name}__"))

@@ -81,7 +81,12 @@ def kernel_for(name: str, operands: Sequence[Any]) -> Kernel:
     for x in operands:
         if type(x) is DeviceArray:
             return x.backend.kernel(name, PRIMITIVES[name].op.reference)
-    return PRIMITIVES[name].host_kernel
+    operation = PRIMITIVES[name]  # a tuned kernel counts on an array among its operands
+    return (
+        operation.op.reference
+        if operands and type(operands[0]) in (int, float, complex)
+        else operation.host_kernel
+    )
 
 
 def execute(call: Call, operands: Sequence[Any]) -> tuple[Array, ...]:

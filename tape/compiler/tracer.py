@@ -7,7 +7,6 @@ only values can tell. Then the calls so far are run, on the inputs of the call b
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, NoReturn
 
@@ -26,7 +25,7 @@ from tape.core.gradient_tape import NO_ATTRS
 from tape.core.op import Kind
 from tape.core.operation import PRIMITIVES
 from tape.core.saved import same_bits, snapshot
-from tape.core.symbols import SYMBOLS, Form, Layout, Place, Symbol, layout, layout_of
+from tape.core.symbols import SYMBOLS, Form, Layout, Place, Symbol, Weak, layout, layout_of
 from tape.core.tensor import Tensor, next_id, wrap
 from tape.errors import TapeError
 from tape.ops.indexing import ALIASES_ROW
@@ -61,6 +60,7 @@ class Trace:
         self.dropped: set[int] = set()
         self.variables: dict[int, tuple[Variable, Tensor, Symbol]] = {}
         """Each Variable that has been used, with its shadow and the input that this began as."""
+        self.flags: dict[int, tuple[Variable, bool]] = {}
         self.shown: list[Symbol] = []
         self.failure: str | None = None
         """Set once an op has raised. If the function still returns, the trace has a gap."""
@@ -78,10 +78,14 @@ class Trace:
         return self.residence.put(x, array.backend) if type(array) is DeviceArray else x
 
     def run(self, name: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-        if recording.frame().trace is not self:
+        if (frame := recording.frame()).trace is not self:
             _refuse_stray()
+        if frame.watchful:
+            self.give_up("it looks for anomalies")
         if name in _VIEWS:
             return self._view(name, operands[0], attrs)
+        if type(operands[0]) is Weak and len(operands) == 1:  # it meets no array to take after
+            operands = [operands[0][()]]
         places = []
         key: list[Any] = [name]
         for x in operands:
@@ -165,9 +169,8 @@ class Trace:
 
     def _run_now(self, call: Call) -> Any:
         operands = self._evaluated(call)
-        drawing = self.streams.repeated() if call.name in ("opaque", "draw") else nullcontext()
         try:
-            with recording.inside(recording.Frame(quiet=True)), drawing:
+            with recording.inside(recording.Frame(quiet=True)), self.streams.repeated():
                 found = kernel_for(call.name, operands)(*operands, **call.attrs)
         except Exception as error:  # the function may catch this, and go on
             self.failure = f"it catches a {type(error).__name__} from {call.name}"
@@ -286,10 +289,21 @@ class Trace:
         return self._value(array)
 
     def to_host(self, array: Symbol) -> Array:
+        computed = array.place[0] not in self.graph.inputs and type(array) is not Weak
+        if computed and array.dtype.kind in "fc" and not self._is_input_element(array):
+            self.give_up(  # no other call would pass the guard
+                "it reads a float that it has computed (by `float`, `math`, `.numpy()`, or storing "
+                "it in a plain array: `import tape.numpy as np` makes arrays that can hold it)"
+            )
         value = self._value(array)
         check = self._check(np.asarray(value).tobytes())
         self.graph.calls.append(Call("guard", (array.place,), NO_ATTRS, (), check))
         return value
+
+    def _is_input_element(self, x: Symbol) -> bool:
+        last = self.graph.calls[-1]
+        copied = last.name == "copy" and last.results == x.place[:1]
+        return copied and last.operands[0][0] in self.graph.inputs
 
     def _value(self, x: Symbol) -> Array:
         if recording.frame().trace is not self:
@@ -308,7 +322,14 @@ class Trace:
         self.graph = Graph()
         self._values = Values(self.graph)
         del self._value_of, self.streams, self.residence
-        for held in (self.variables, self.shown, self._results, self._constants, self.dropped):
+        for held in (
+            self.variables,
+            self.flags,
+            self.shown,
+            self._results,
+            self._constants,
+            self.dropped,
+        ):
             held.clear()
 
     # The Backend protocol.

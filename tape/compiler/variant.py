@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tape.compiler.adjoint import Adjoint
 
 _SAID: list[str] = []
+_NO_CHECK = -1
 
 
 class Variant:
@@ -37,6 +38,7 @@ class Variant:
         self.since, self.path, self.build = captured.since, graph.path, captured.build
         self.variables, self.written = captured.variables, captured.written
         self.assigned, self.streams = captured.assigned, captured.streams
+        self._flags = captured.flags
         self.adjoint: Any = adjoint
         self.count = len(graph.outputs) - len(self.written) - len(self.assigned)
         """Of the outputs, how many are results."""
@@ -60,15 +62,20 @@ class Variant:
 
     def forks_from(self, other: Variant, check: int) -> bool:
         """Whether it may fit inputs on which `other` got as far as this check, and failed it."""
+        if check == _NO_CHECK:
+            return True
         ours, theirs = self.path[: check + 1], other.path[: check + 1]
         return ours[:check] == theirs[:check] and (ours != theirs or theirs[check] is None)
 
     def run(self, arguments: Arguments) -> list[Any]:
         """The outputs. Nothing is changed yet, so a failed check may still choose another way."""
         inputs = arguments.arrays
+        for variable, trainable in self._flags:
+            if variable._trainable != trainable:
+                raise Diverged(_NO_CHECK)
         if self.variables:
             inputs = [*inputs, *map(arguments.value_of, self.variables)]
-        if self.written:
+        if self.written or self.assigned:
             self._check_apart(arguments.leaves)
         outputs = (
             self._drawing(inputs, arguments.rehearsal) if self.streams else self.program(inputs)
@@ -110,14 +117,21 @@ class Variant:
                 target[...] = value
 
     def _check_apart(self, leaves: Sequence[Any]) -> None:
-        """The trace took each argument to have memory of its own."""
+        """The trace took each argument to have memory of its own, with no gaps."""
+        views = [x for x in leaves if isinstance(x, Tensor) and type(x._storage) is storage.View]
+        shared = any(x._storage.base is v for x in views for v in self.assigned)  # type: ignore[union-attr]
         for k in self.written:
             target = leaves[k]
             if not target.flags.writeable:
                 raise ValueError("assignment destination is read-only")
+            if not storage.is_dense(target._data if isinstance(target, Tensor) else target):
+                raise Untraceable("it writes to an argument that is a view with gaps")
             others = [*leaves[:k], *leaves[k + 1 :], *self.variables]
-            if any(_overlaps(target, other) for other in others):
-                raise Untraceable("it writes to an argument that shares memory with another")
+            shared = shared or any(_overlaps(target, other) for other in others)
+        if shared:
+            raise Untraceable(
+                "it writes to an argument or Variable that shares memory with another"
+            )
 
 
 def _overlaps(a: Any, b: Any) -> bool:

@@ -81,6 +81,8 @@ class Tracer(Protocol):
     """The id at which it began."""
     follows_indices: bool
     """Whether `x[i]` is one op for every traced integer `i`. Otherwise `i` is read, and guarded."""
+    flags: dict[int, Any]
+    """By id, each Variable whose `trainable` has been read, and what that was."""
     dropped: set[int]
     """The buffers that no symbol refers to any more."""
 

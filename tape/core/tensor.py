@@ -94,7 +94,8 @@ class Tensor:
         return bool(peek(ops.not_equal(self, 0) if _is_symbolic_float(self) else self))
 
     def __int__(self) -> int:
-        return int(peek(ops.trunc(self) if _is_symbolic_float(self) else self))
+        fits = _is_symbolic_float(self) and abs(self) < np.float64(2**63)
+        return int(peek(ops.astype(self, dtype=np.dtype(np.int64)) if fits else self))
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu":

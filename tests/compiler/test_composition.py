@@ -117,6 +117,30 @@ def test_a_closure_that_changes_before_the_gradient_is_traced_raises():
         t.gradient(y, x)
 
 
+def test_a_closure_that_changes_a_view_raises_too():
+    total = 0
+    with tape.Tape() as t:
+        x = t.watch(X)
+        for stop in (2, 3):
+            total += tape.function(lambda a: a[:stop].sum())(x)  # noqa: B023 (that is the fault)
+    with pytest.raises(tape.TapeError, match="a value that has changed"):
+        t.gradient(total, x)
+
+
+def test_only_the_results_that_depend_on_a_source_are_tracked():
+    @tape.function
+    def f(x, count):
+        count += 1
+        return x**2, x > 0, tape.stop_gradient(x).sum()
+
+    count = np.zeros(1)
+    with tape.Tape() as t:
+        y, positive, metric = f(x := t.watch(X), count)
+        total = np.where(positive, y, 0).sum() + float(metric)
+    assert_allclose(t.gradient(total, x), 2 * X * (X > 0))
+    assert count == 1
+
+
 def test_iterate_traces_a_compiled_step_for_no_particular_i():
     forcing = tape.tensor(np.linspace(0, 1, 240).reshape(40, 6))
 

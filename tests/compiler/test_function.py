@@ -99,6 +99,41 @@ class TestSignatures:
         settings.k = 3
         assert_array_equal(f(X, settings), 3 * X)
 
+    def test_an_objects_attributes_are_part_of_the_signature_if_the_code_names_them(self):
+        class Model:
+            def __init__(self):
+                self.w, self.log = X.copy(), []
+
+            def apply(self, x):
+                return x * self.w
+
+        @dataclasses.dataclass
+        class Grid:
+            length: float
+
+            def __post_init__(self):
+                self.dx = self.length / 10
+
+        model, (f, runs) = Model(), counted(lambda m, grid: m.apply(X) * grid.dx)
+        f(model, Grid(1.0))
+        model.log.append("unrelated")
+        f(model, Grid(1.0))
+        assert len(runs) == 1
+        model.w *= 2
+        assert_allclose([f(model, Grid(1.0)), f(model, Grid(3.0))], [0.2 * X * X, 0.6 * X * X])
+
+    def test_floats_compute_as_pythons_do(self):
+        def f(h):
+            return (h > 0) + (h > -1), [1, 2][h > 0], round(h, 1), (h + 1j) ** 2, h.real
+
+        compiled = tape.function(f)
+        for h in (0.26, -0.5, 0.75):
+            assert compiled(h) == pytest.approx(f(h))
+
+    def test_what_needs_plain_arrays_runs_eagerly(self):
+        with pytest.warns(RuntimeWarning, match="needs plain arrays"):
+            assert_array_equal(tape.function(lambda x: x.view(np.int64))(X), X.view(np.int64))
+
     def test_methods_and_pickles(self):
         assert_array_equal(Scaler(2.0).apply(X), 2 * X)
         assert_array_equal(Scaler(3.0).apply(X), 3 * X)
@@ -138,7 +173,7 @@ class TestGuards:
             *[int, round, math.floor, math.ceil, float, bool, math.exp],
             lambda x: len(X[x < X]),
             lambda x: len((x * X)[x < X]),
-            lambda x: np.asarray(x * X)[2],
+            lambda x: np.asarray(x > X).sum(),
             lambda x: np.unique(np.round(x * X)).size,
             lambda x: np.count_nonzero(x < X),
             lambda x: f"{x:.1f}",
@@ -160,6 +195,17 @@ class TestGuards:
             for k in range(14):
                 assert_array_equal(f(X + k), (X + k) * (X[0] + k))
         assert len(caught) == 1
+
+    def test_reading_a_computed_float_runs_eagerly_at_once(self):
+        total = np.zeros(6)
+
+        @tape.function
+        def f(x):
+            total[:] += x * 2
+
+        with pytest.warns(RuntimeWarning, match="reads a float"):
+            f(X), f(X), f(X)
+        assert_array_equal(total, 6 * X)
 
     def test_an_error_that_values_cause_is_numpys_and_can_be_caught_inside(self):
         def factor(a):
@@ -257,6 +303,26 @@ class TestEffects:
         f(0.25)
         assert_allclose(w, 1.5 * X)
         assert (int(steps), len(runs)) == (3, 1)
+
+    def test_freezing_a_variable_takes_effect(self):
+        w = tape.Variable(1.0)
+
+        def slope():
+            with tape.Tape() as t:
+                w * 3
+            return len(t.watched_variables())
+
+        f, runs = counted(slope)
+        for trainable in (True, False, True, False):
+            w.trainable = trainable
+            assert f() == trainable
+        assert len(runs) == 2
+
+    def test_a_write_that_depends_on_an_arguments_gaps_runs_eagerly(self):
+        y = np.zeros((6, 2))
+        with pytest.warns(RuntimeWarning, match="view with gaps"):
+            tape.function(lambda a: a.ravel().__iadd__(9))(y[:, 0])
+        assert not y.any()
 
     def test_nothing_is_assigned_when_a_call_fails(self):
         w = tape.Variable(np.zeros(6))
@@ -438,6 +504,14 @@ class TestNumbers:
 
 
 class TestRunning:
+    def test_a_long_chain_of_copies_compiles(self):
+        def f(x):
+            for _ in range(1001):
+                x = x[::-1].copy()
+            return x
+
+        assert_array_equal(tape.function(f)(X), X[::-1])
+
     def test_threads_share_a_function_and_its_first_trace(self):
         w = tape.Variable(2.0)
         f, runs = counted(tape.grad(lambda x: np.sum(np.tanh(x * w)[1:] * x[:-1])))

@@ -18,6 +18,8 @@ from tape.core.symbols import Place
 
 _PANEL_BYTES = 1 << 16
 """While the right-hand matrix is this small, BLAS's set-up and packing cost more than they gain."""
+_MOST_SIZES = 16
+"""Each size takes a tenth of a second to compile, so later ones are left to BLAS."""
 
 
 def _with_axis(x: Place, axis: int) -> Place:
@@ -81,7 +83,11 @@ def _by_routine(state: State, number: int, x: Place, y: Place, dtype: str) -> No
     result = state.whole(number)
     (m, k), n, size = x[2].shape[-2:], y[2].shape[-1], result[2].dtype.itemsize
     small = k * n * size <= _PANEL_BYTES or min(m, n) <= 16
-    if not small and not blas.find():
+    if small and blas.find() and (m, k, n) not in state.products:
+        small = len(state.products) < _MOST_SIZES
+    if small:
+        state.products.add((m, k, n))
+    elif not blas.find():
         raise Unsupported
 
     def left_fits(a: Matrices) -> bool:

@@ -81,6 +81,7 @@ class State:
         self.scalars = self.builder.over(())
         self.layouts = list(graph.buffers)
         self.buffers: dict[int, Contents] = {}
+        self.products: set[Shape] = set()  # the sizes that have kernels of their own
         self.inputs = [self.source(INPUT, number, k) for k, number in enumerate(graph.inputs)]
         for number, node in zip(graph.inputs, self.inputs, strict=True):
             self.hold(number, node)

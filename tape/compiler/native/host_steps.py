@@ -34,7 +34,7 @@ class HostStep:
     def bound_to(self, arena: Array) -> Callable[[Sequence[Array]], None]:
         """The step as a function of a call's arrays. All other views are made once."""
         call, graph, homes = self.call, self.graph, self.homes
-        late = [(k, *home) for k, home in enumerate(homes) if type(home[0]) is int]
+        late: list[Any] = [(k, *home) for k, home in enumerate(homes) if type(home[0]) is int]
         views: list[Any] = [
             None if type(memory) is int else view_of(arena if memory is None else memory, *where)
             for memory, *where in homes

@@ -9,11 +9,11 @@ import scipy.sparse.linalg
 
 from tape._mirror import adapt
 from tape._stand_ins import StandIn
-from tape.core import nest
+from tape.core import nest, recording
 from tape.core.tensor import Tensor
 from tape.errors import TapeError
 from tape.ops.arrays import as_tensor, asarray, cast
-from tape.ops.dispatch import Function
+from tape.ops.dispatch import Function, holds_tensor
 from tape.ops.sparse import coordinates, sparse_solve
 from tape.scipy.sparse._matrix import SparseTensor, assemble, compressed, is_sparse, rearrange
 
@@ -26,6 +26,8 @@ def _plain(leaf: Any) -> Any:
 
 def _call(theirs: Function, ours: Function, args: Any, kwargs: Any) -> Any:
     """SciPy's own result if that loses no gradient, so that constants work with all of SciPy."""
+    if recording.frame().trace and holds_tensor((args, kwargs)):
+        return ours(*args, **kwargs)
     try:
         plain_args, plain_kwargs = nest.map_leaves(_plain, (args, kwargs))
     except TapeError:
