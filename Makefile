@@ -13,6 +13,7 @@ test: lint types
 # Compares with whichever of torch, autograd and jax are installed in the environment.
 bench: $(VENV)/.scipy
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/training.py

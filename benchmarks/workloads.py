@@ -16,6 +16,7 @@ import numpy
 class Workload:
     make: Callable  # (rng, scale) -> (params, data), two lists of arrays
     loss: Callable
+    has_loop: bool = False
 
 
 def logsumexp(e, x):
@@ -212,13 +213,13 @@ def _rosenbrock(rng, s):
 
 WORKLOADS = {
     # bound by per-op overhead
-    "chain": Workload(_chain, chain),
-    "ode": Workload(_ode, ode),
-    "garch": Workload(_garch, garch),
-    "rnn": Workload(_rnn, rnn),
+    "chain": Workload(_chain, chain, has_loop=True),
+    "ode": Workload(_ode, ode, has_loop=True),
+    "garch": Workload(_garch, garch, has_loop=True),
+    "rnn": Workload(_rnn, rnn, has_loop=True),
     # bound by memory traffic
     "rosenbrock": Workload(_rosenbrock, rosenbrock),
-    "wave": Workload(_wave, wave),
+    "wave": Workload(_wave, wave, has_loop=True),
     "particles": Workload(_particles, particles),
     "gmm": Workload(_gmm, gmm),
     "logistic": Workload(_logistic, logistic),

@@ -4,12 +4,14 @@ The model is ordinary NumPy: a loop that fills an array. The one change is the i
 """
 
 import argparse
+from functools import partial
+from timeit import repeat, timeit
 
 import matplotlib.pyplot as plt
 from scipy.optimize import minimize
 
 import tape.numpy as np
-from tape import Tape
+from tape import Tape, function, value_and_grad
 
 # Thousands of pelts collected by the Hudson's Bay Company, 1900 to 1920, as tabulated in the Stan
 # project's Lotka-Volterra case study (Carpenter, 2018).
@@ -47,12 +49,28 @@ def simulate(params):
     return out
 
 
+def misfit(log_params):
+    """In logarithms, the parameters stay positive."""
+    yearly = simulate(np.exp(log_params))[::STEPS_A_YEAR]
+    return np.sum((np.log(yearly) - np.log(PELTS)) ** 2)
+
+
 def misfit_and_gradient(log_params):
     with Tape() as t:
-        log_params = t.watch(log_params)  # in logarithms, the parameters stay positive
-        yearly = simulate(np.exp(log_params))[::STEPS_A_YEAR]
-        misfit = np.sum((np.log(yearly) - np.log(PELTS)) ** 2)
-    return float(misfit), t.gradient(misfit, log_params).numpy()
+        log_params = t.watch(log_params)
+        value = misfit(log_params)
+    return float(value), t.gradient(value, log_params).numpy()
+
+
+def show_times(log_params):
+    compiled = function(value_and_grad(misfit))
+    once = timeit(lambda: compiled(log_params), number=1)
+    eager, fast = (
+        min(repeat(partial(f, log_params), number=1, repeat=5))
+        for f in (misfit_and_gradient, compiled)
+    )
+    print(f"\nOne gradient takes {eager * 1e3:.1f} ms on the tape,")
+    print(f"and {fast * 1e3:.3f} ms under tape.function, after {once:.1f} s to compile it.")
 
 
 def fit():
@@ -89,6 +107,7 @@ def main():
     for name, value in zip(GUESS, params, strict=True):
         print(f"{name:>14} = {value:#.5g}")
     print(f"sum of squares = {result.fun:.5g}")
+    show_times(result.x)
     plot(params, path)
     print(f"\nSaved the plot to {path}")
 

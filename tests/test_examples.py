@@ -27,6 +27,7 @@ def test_the_demo_reaches_the_minimum(tmp_path):
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     assert "sum of squares = 2.0187\n" in output
     assert "a = 0.540" in output
+    assert re.search(r"ms on the tape,\nand [\d.]+ ms under tape.function", output)
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
