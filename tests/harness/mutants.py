@@ -3,7 +3,7 @@
 Each rule is scaled by 1.001 and has its sign flipped, for one input at a time, and each conjugate
 in `gradients/` is dropped. CI tries a sample. To try all, or those with a word in their name:
 
-    python -m tests.harness.mutants [word]
+    python -m tests.harness.mutants [word ...]
 """
 
 import ast
@@ -17,13 +17,16 @@ from functools import partial
 from unittest import mock
 
 import tests.conftest  # noqa: F401 (the examples that CI draws)
+from tape import NoGradientError
 from tape.core import shortcuts
 from tape.core.operation import PRIMITIVES
 from tape.core.vspace import Dense, Indexed
 from tests import test_op_table
 from tests.op_table import ROWS
 
-ALWAYS_ZERO = {"valid_to_order"}  # so no factor changes their rules
+# These rules give None or zero by design, so no factor changes them.
+ALWAYS_ZERO = """copysign.y heaviside.x nextafter.y valid_to_order.x packed_lu.value complement.rest
+    solve_cores.apart pseudo_inverse.value sparse_solve.indices sparse_solve.indptr""".split()
 FACTORS = {"scaled": 1.001, "negated": -1}
 WITHOUT_CONJUGATE = {"conj": "lambda x: x", "conjugate": "lambda x: x", "adjoint": "lambda x: x.mT"}
 
@@ -36,42 +39,32 @@ class Mutant:
     needs_complex: bool = False
 
 
-class Scaled:
-    """A rule with its result, or one item of it, multiplied. It counts its calls and changes."""
-
-    def __init__(self, function, factor, item):
-        self.function, self.factor, self.item = function, factor, item
-        self.calls = self.changes = 0
-
-    def __call__(self, *args):
-        result = self.function(*args)
-        self.calls += 1
-        if not isinstance(result, tuple | list):
-            return self.times(result) if self.item in (0, None) else result
-        return tuple(self.times(x) if self.item in (k, None) else x for k, x in enumerate(result))
-
-    def times(self, part):
-        if part is None:
-            return None
-        self.changes += 1
-        if isinstance(part, Indexed):
-            return Indexed(part.values * self.factor, part.key, part.indices, part.window)
-        return (
-            part.like(part.values * self.factor) if isinstance(part, Dense) else part * self.factor
-        )
+def times(factor, part):
+    if isinstance(part, Indexed):
+        return Indexed(part.values * factor, part.key, part.indices, part.window)
+    if isinstance(part, Dense):
+        return part.like(part.values * factor)
+    return None if part is None else part * factor
 
 
 @contextmanager
 def with_scaled_rule(op, slot, factor, item):
+    """Multiply what a rule gives, or just one item of that."""
     rule = getattr(op, slot) if isinstance(slot, str) else op.rules[slot]
-    scaled = Scaled(rule.function, factor, item)
+
+    def scaled(*args):
+        result = rule.function(*args)
+        if not isinstance(result, tuple | list):
+            return times(factor, result)
+        return tuple(times(factor, x) if item in (k, None) else x for k, x in enumerate(result))
+
     spoiled = replace(rule, function=scaled)
     rules = [spoiled if k == slot else other for k, other in enumerate(op.rules)]
     changes = {slot: spoiled} if isinstance(slot, str) else {"rules": rules}
     shortcuts.forget_plans()
     try:
         with mock.patch.multiple(op, **changes):
-            yield scaled
+            yield
     finally:
         shortcuts.forget_plans()
 
@@ -84,10 +77,11 @@ def rules_of(op):
 def scalings(op):
     for slot in rules_of(op):
         what = slot if isinstance(slot, str) else op.parameters[slot]
-        for item in range(len(op.inputs)) if slot == "joint" and not op.rest else [None]:
-            for how, factor in FACTORS.items():
-                name = f"{op.name}: {what}{'' if item is None else f'[{item}]'} {how}"
-                yield Mutant(name, [op.name], partial(with_scaled_rule, op, slot, factor, item))
+        items = dict(enumerate(op.inputs)) if slot == "joint" and not op.rest else {None: what}
+        for item, part in items.items():
+            for how, factor in FACTORS.items() if f"{op.name}.{part}" not in ALWAYS_ZERO else ():
+                applied = partial(with_scaled_rule, op, slot, factor, item)
+                yield Mutant(f"{op.name}.{part} {how}", [op.name], applied)
 
 
 @contextmanager
@@ -114,7 +108,14 @@ def conjugate_in(node):
     return name if name in WITHOUT_CONJUGATE else None
 
 
-def dropped_conjugates(module, ops):
+def calls(rule, other):
+    """Whether `other` is this rule, or one of the private helpers that it reaches."""
+    names = [name for name in rule.__code__.co_names if name.startswith("_")]
+    helpers = filter(inspect.isfunction, map(rule.__globals__.get, names))
+    return rule is other or any(calls(f, other) for f in helpers if f is not rule)
+
+
+def dropped_conjugates(module, rules):
     source = inspect.getsource(module)
     for index, definition in enumerate(ast.parse(source).body):
         for statement in definition.body if isinstance(definition, ast.FunctionDef) else ():
@@ -127,47 +128,43 @@ def dropped_conjugates(module, ops):
                 original, code = getattr(module, changed.name), scope[changed.name].__code__
                 place = f"{module.__name__}:{node.lineno}:{node.col_offset}"
                 name = f"{place} {conjugate_in(node)} dropped"
+                ops = [op_name for op_name, rule in rules if calls(rule, original)]
                 yield Mutant(name, ops, partial(with_code, original, code), needs_complex=True)
 
 
 def mutants(names):
     """Those of the ops with these names."""
     modules = defaultdict(list)
-    for op in (PRIMITIVES[name].op for name in names if name not in ALWAYS_ZERO):
+    for op in (PRIMITIVES[name].op for name in names):
         yield from scalings(op)
         for rule in rules_of(op).values():
-            modules[inspect.getmodule(rule.function)].append(op.name)
-    for module, ops in modules.items():
-        yield from dropped_conjugates(module, ops)
+            modules[inspect.getmodule(rule.function)].append((op.name, rule.function))
+    for module, rules in modules.items():
+        yield from dropped_conjugates(module, rules)
 
 
 def verdict(mutant, reached):
-    """ "caught", "survived", or "idle" for a rule that gave only None. Simple rows go first."""
     rows = [row for row, ops in reached if not ops.isdisjoint(mutant.ops)]
     # Only whether a row fails is of interest here, and finding out why takes far longer.
-    with (
-        mutant.applied() as scaled,
-        mock.patch("tape.testing._checker._explained", return_value=[]),
-    ):
+    with mutant.applied(), mock.patch("tape.testing._checker._explained", return_value=[]):
         for row in (row for row in rows if row.complex or not mutant.needs_complex):
             try:
                 test_op_table.test_row(row)
-            except AssertionError:
+            except (AssertionError, NoGradientError):  # a spoiled rule can trip another's guard
                 return "caught"
-            if scaled and scaled.calls >= 20 and not scaled.changes:
-                return "idle"
     return "survived"
 
 
 def survey(rows):
+    """Each row with the ops that it reaches, the simplest first."""
     reached = [(row, test_op_table.primitives_reached(row)) for row in rows]
     return sorted(reached, key=lambda pair: len(pair[1]))
 
 
 def main():
-    word, reached, counts = "".join(sys.argv[1:2]), survey(ROWS), defaultdict(int)
+    words, reached, counts = sys.argv[1:] or [""], survey(ROWS), defaultdict(int)
     for mutant in mutants(list(PRIMITIVES)):
-        if word in mutant.name:
+        if any(word in mutant.name for word in words):
             counts[outcome := verdict(mutant, reached)] += 1
             print(f"{outcome:9}{mutant.name}", flush=True)
     print(dict(counts))
