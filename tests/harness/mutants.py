@@ -23,11 +23,13 @@ from tape.core.operation import PRIMITIVES
 from tape.core.vspace import Dense, Indexed
 from tests import test_op_table
 from tests.op_table import ROWS
+from tests.ops import test_spectral
 
 # These rules give None or zero by design, so no factor changes them.
 ALWAYS_ZERO = """copysign.y heaviside.x nextafter.y valid_to_order.x packed_lu.value complement.rest
     solve_cores.apart pseudo_inverse.value sparse_solve.indices sparse_solve.indptr""".split()
 FACTORS = {"scaled": 1.001, "negated": -1}
+REAL_ONLY = {"complement_jvp"}  # its conjugate never meets a complex number
 WITHOUT_CONJUGATE = {"conj": "lambda x: x", "conjugate": "lambda x: x", "adjoint": "lambda x: x.mT"}
 
 
@@ -118,7 +120,9 @@ def calls(rule, other):
 def dropped_conjugates(module, rules):
     source = inspect.getsource(module)
     for index, definition in enumerate(ast.parse(source).body):
-        for statement in definition.body if isinstance(definition, ast.FunctionDef) else ():
+        if not isinstance(definition, ast.FunctionDef) or definition.name in REAL_ONLY:
+            continue
+        for statement in definition.body:
             for node in filter(conjugate_in, ast.walk(statement)):
                 changed = DropConjugate((node.lineno, node.col_offset)).visit(
                     ast.parse(source).body[index]
@@ -145,11 +149,15 @@ def mutants(names):
 
 def verdict(mutant, reached):
     rows = [row for row, ops in reached if not ops.isdisjoint(mutant.ops)]
+    rows = [row for row in rows if row.complex or not mutant.needs_complex]
+    tests = [partial(test_op_table.test_row, row) for row in rows]
+    if mutant.needs_complex and {"complement", "eigh", "svd"} & set(mutant.ops):
+        tests.insert(0, test_spectral.test_complex_ties_and_null_spaces_are_right_twice)
     # Only whether a row fails is of interest here, and finding out why takes far longer.
     with mutant.applied(), mock.patch("tape.testing._checker._explained", return_value=[]):
-        for row in (row for row in rows if row.complex or not mutant.needs_complex):
+        for test in tests:
             try:
-                test_op_table.test_row(row)
+                test()
             except (AssertionError, NoGradientError):  # a spoiled rule can trip another's guard
                 return "caught"
     return "survived"

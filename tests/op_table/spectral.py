@@ -44,7 +44,12 @@ def general_problem(pick):
     return args(squares(pick, pick.choice(rotating, spread)))
 
 
+def wide(pick):
+    return args(Input((2, 3), shaped=spread))
+
+
 ROWS = [
+    Row(lambda a: np.linalg.svd(a, False), wide, True, name="linalg.svd-wide", same_layout=False),
     Row(np.linalg.eigh, hermitian_problem, complex=True),
     Row(np.linalg.eigvalsh, hermitian_problem, complex=True),
     Row(np.linalg.eig, general_problem, complex=True),

@@ -146,3 +146,22 @@ def test_eigh_never_reads_the_other_triangle():
     a = np.array([[2.0, np.nan], [1, 2]])
     assert_close(tape.grad(lambda a: eigvalsh(a)[1])(a), [[0.5, 0], [1, 0.5]])
     assert_close(tape.grad(lambda a: eigh(a, "U")[0][1])(a.T), [[0.5, 1], [0, 0.5]])
+
+
+def test_complex_ties_and_null_spaces_are_right_twice():
+    """Forward mode refuses these points, so the op table cannot hold them."""
+    parts = np.random.default_rng(0).normal(size=(2, 2, 3, 3))
+    u, v = np.linalg.qr(parts[0] + 1j * parts[1]).Q
+
+    def from_svd(a):
+        u, s, vh = svd(a, full_matrices=False)
+        return weigh((u * s) @ vh)
+
+    def dominant(a):
+        return weigh(projector(eigh(a)[1][:, -1:]))
+
+    assert_right_twice(dominant, (u * [2, 2, 5]) @ u.conj().T)
+    assert_right_twice(lambda a: weigh(projector(svd(a).U[:, 2:])), u[:, :2] @ v[:2, :2])
+    assert_right_twice(polar, (u * [2, 2, 5]) @ v)
+    assert_right_twice(best_rank_one, (u * [0, 0, 5]) @ v)
+    assert_right_twice(from_svd, (u * [0, 3, 5]) @ v)
