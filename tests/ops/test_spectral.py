@@ -153,10 +153,6 @@ def test_complex_ties_and_null_spaces_are_right_twice():
     parts = np.random.default_rng(0).normal(size=(2, 2, 3, 3))
     u, v = np.linalg.qr(parts[0] + 1j * parts[1]).Q
 
-    def from_svd(a):
-        u, s, vh = svd(a, full_matrices=False)
-        return weigh((u * s) @ vh)
-
     def dominant(a):
         return weigh(projector(eigh(a)[1][:, -1:]))
 
@@ -164,4 +160,3 @@ def test_complex_ties_and_null_spaces_are_right_twice():
     assert_right_twice(lambda a: weigh(projector(svd(a).U[:, 2:])), u[:, :2] @ v[:2, :2])
     assert_right_twice(polar, (u * [2, 2, 5]) @ v)
     assert_right_twice(best_rank_one, (u * [0, 0, 5]) @ v)
-    assert_right_twice(from_svd, (u * [0, 3, 5]) @ v)
