@@ -24,6 +24,7 @@ from tape.core import recording
 from tape.core.batched import Batched, detached, sample
 from tape.core.journal import Journal
 from tape.core.table import ops
+from tape.core.symbols import Scalar
 from tape.core.tensor import Tensor, exchange_identity, wrap
 from tape.core.window import Window, axis_order
 
@@ -180,6 +181,8 @@ def link(x: Tensor, parent: Tensor, key: Any) -> None:
         if data.is_scalar or held.is_scalar:
             return
         data, held = data.sample, sample(held)
+    elif isinstance(held, Scalar):  # as in NumPy, a scalar shares memory with nothing
+        return
     if (
         data.base is held
         or data is held
