@@ -23,8 +23,8 @@ from tape.backends import Array, backend_of
 from tape.core import recording
 from tape.core.batched import Batched, detached, sample
 from tape.core.journal import Journal
-from tape.core.table import ops
 from tape.core.symbols import Scalar
+from tape.core.table import ops
 from tape.core.tensor import Tensor, exchange_identity, wrap
 from tape.core.window import Window, axis_order
 

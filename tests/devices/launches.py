@@ -40,7 +40,7 @@ def cubin(source, *options):
 def _library(code, options):
     cubin(code, *options)
     with tempfile.TemporaryDirectory() as folder:
-        flags = "-xc++ -std=c++17 -w -shared -fPIC -ffp-contract=off".split()
+        flags = "-xc++ -std=c++17 -nostdinc++ -w -shared -fPIC -ffp-contract=off".split()
         command = ["c++", *flags, "-include", _SHIM, "-", "-o", f"{folder}/kernels.so"]
         subprocess.run(command, input=code, text=True, check=True)
         return ctypes.CDLL(f"{folder}/kernels.so")

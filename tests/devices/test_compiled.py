@@ -205,6 +205,32 @@ def test_two_devices_run_eagerly(gpu, plugin):
     assert_same(y, on("boxes", X + 1)[0])
 
 
+def test_a_parallel_device(plugin):
+    parallel = tape.distributed.ParallelDevice(["cpu", "boxes"])
+    w, x = parallel.pack([W, -W]), parallel.pack([X, X + 1])
+    f = tape.grad(lambda w: loss(w, x))
+    assert_same(parallel.unpack(tape.function(f)(w)), parallel.unpack(f(w)))
+    with pytest.warns(RuntimeWarning, match="packs or unpacks"):
+        assert_same(tape.function(parallel.unpack)(x), parallel.unpack(x))
+
+
+def test_a_view_of_a_scalar_is_a_copy(device):
+    def f(x):
+        view = (total := x.sum())[...]
+        view[...] = 7
+        return total, view
+
+    assert_as_eager(f, *on(device, X))
+
+
+def test_a_tape_keeps_its_own_copy_of_a_cupy_argument(gpu, cp):
+    (w,), x = on(gpu, W), cp.array(X)
+    with tape.Tape() as t:
+        value = tape.function(loss)(t.watch(w), x)
+    x.fill(0)
+    assert_same(t.gradient(value, w), tape.grad(loss)(W, X))
+
+
 def test_captured_tensors_are_frozen_and_stay_on_the_device(plugin):
     w, bias, x = on("boxes", W, W[0], X)
     compiled = tape.function(lambda x: (x @ w.T + bias + w[3] + W[1], w))

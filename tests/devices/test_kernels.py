@@ -11,14 +11,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 from cupy._core import _carray, _kernel, core
-from cupy.cuda import nvrtc
 
 from tape.backends import cuda
 from tape.backends.cuda import sources
-from tests.devices import stand_in
+from tape.compiler import cuda as compiler
+from tests.devices import launches, stand_in
 
 DTYPES = [*map(np.dtype, "?bBhHiIlLefdFD"), np.dtype(ml_dtypes.bfloat16)]
-CODE = "".join(path.read_text() for path in Path(cuda.__file__).parent.glob("*.py"))
+FOLDERS = [Path(package.__file__).parent for package in (cuda, compiler)]
+CODE = "".join(path.read_text() for folder in FOLDERS for path in folder.glob("*.py"))
 
 
 def test_every_name_is_cupys():
@@ -35,8 +36,12 @@ def test_the_stand_in_has_nothing_that_cupy_lacks():
         (stand_in.cp.linalg, cupy.linalg),
         (stand_in.cp.cuda.runtime, cupy.cuda.runtime),
         (stand_in.ndarray, cupy.ndarray),
+        (stand_in.cp.cuda, cupy.cuda),
+        (launches.RawModule, cupy.RawModule),
+        (launches.Stream, cupy.cuda.Stream),
+        (launches.Graph, cupy.cuda.Graph),
     ]:
-        assert [n for n in vars(ours) if n[:2] != "__" and not hasattr(theirs, n)] == []
+        assert [n for n in vars(ours) if n[0] != "_" and not hasattr(theirs, n)] == []
 
 
 def test_signatures_that_cannot_be_bound_on_each_call():
@@ -63,13 +68,7 @@ def source_of(kernel, dtype):
 
 def compiled(source):
     headers = "".join(f"#include <{header}>\n" for header in core._cupy_header_list)
-    program = nvrtc.createProgram(headers + source, "kernels.cu", (), ())
-    options = core.assemble_cupy_compiler_options(("-arch=sm_90", "-ftz=true", "-default-device"))
-    try:
-        nvrtc.compileProgram(program, options)
-    except nvrtc.NVRTCError:
-        raise AssertionError(nvrtc.getProgramLog(program)) from None
-    return nvrtc.getCUBIN(program)
+    return launches.cubin(headers + source)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -1,6 +1,6 @@
 """Rows of the op table, with their gradients, are the same compiled for a GPU as run eagerly on it.
 
-Compiling twice is slow, so the stand-in takes one group in ten unless it is asked for more.
+Compiling twice is slow, so the stand-in takes one group in 16 unless it is asked for more.
 """
 
 import random
@@ -20,8 +20,10 @@ from tests.test_op_table import Sample, assert_close, dtypes, inexact
 pytestmark = pytest.mark.filterwarnings("ignore:.*so it runs on the host")
 
 TOGETHER = 12
-COMPILED = [row for row in ROWS if not re.search("distributed|all_reduce|all_gather|sendrecv", row.id)]
-STEP = TOGETHER * (1 if ON_A_CARD or settings().max_examples > 20 else 10)
+ELSEWHERE = "distributed|all_reduce|all_gather|sendrecv|round_trip|back_by_the_rule"
+"""These talk to other processes, or use a second device."""
+COMPILED = [row for row in ROWS if not re.search(ELSEWHERE, row.id)]
+STEP = TOGETHER * (1 if ON_A_CARD or settings().max_examples > 20 else 16)
 
 
 def observe(row, sample, arrays):

@@ -66,3 +66,26 @@ def test_a_view_can_be_made_by_address(cp):
     view = cp.ndarray((2, 2), x.dtype, x.data + 40, (-8, -16))
     view[0, 1] = 9
     assert view.get().tolist() == [[5, 9], [4, 2]] and x.get()[3] == 9
+
+
+def test_a_graph_replays_raw_kernels_that_take_ints_as_words(cp):
+    code = 'extern "C" __global__ void add(long long *at, long long n) { *at += n; }'
+    add, x = cp.RawModule(code=code, options=()).get_function("add"), cp.zeros(1, np.int64)
+    add((1,), (1,), (x.data.ptr, -1))
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        add((1,), (1,), (x.data.ptr, 2**40))
+        graph = stream.end_capture()
+    assert x.get() == -1
+    graph.launch()
+    assert x.get() == 2**40 - 1
+
+
+def test_a_product_is_not_captured(cp):
+    x = cp.eye(2)
+    cp.matmul(x, x)
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        with pytest.raises(RuntimeError):
+            cp.matmul(x, x)
+        stream.end_capture()

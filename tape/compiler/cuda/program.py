@@ -85,6 +85,7 @@ class Program:
         self._parts: list[_Stretch | BackendCall] = []
         self._link(plan.order, Graph(graph.buffers, path=graph.path))
         del self._homes, self._offsets
+        plan.plan.size = self._size
         self._idle = threading.local()
         self.report = f"{explain.report(graph, plan)}\n\n{self._summary()}"
 
@@ -113,6 +114,8 @@ class Program:
             module = self._gpu.cp.RawModule(code=self.source, options=OPTIONS)
             self._kernels = {body: module.get_function(name) for body, name in names.items()}
             self._fill = module.get_function("fill")
+            self._addresses = list(map(self._address, self._constants))
+            self._gpu.cp.cuda.get_current_stream().synchronize()  # any stream may read them now
 
     def _words_of(self, step: Step, stretch: _Stretch, checks: Graph) -> list[int]:
         guards = {line[2] for line in step.kernel.code if line[0] == "guard"}
@@ -175,7 +178,7 @@ class Program:
         return outputs
 
     def _new_workspace(self) -> _Workspace:
-        words = [0] * self._changing + list(map(self._address, self._constants))
+        words = [0] * self._changing + self._addresses
         return _Workspace(self._gpu.from_host(np.array(words, np.int64)))
 
     def _empty(self, layout: Layout) -> DeviceArray:
