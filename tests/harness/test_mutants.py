@@ -4,7 +4,7 @@ from tests.harness import mutants
 from tests.op_table import ROWS
 
 OPS = ["tanh", "divide", "absolute", "matmul", "max", "cumsum", "solve"]
-SAMPLE = list(mutants.mutants(OPS))
+SAMPLE = [mutant for mutant in mutants.mutants(OPS) if mutant.ops]
 
 
 @pytest.fixture(scope="module")
