@@ -2,7 +2,7 @@
 
 function     choosing between a trace that fits, a new one, and none
 arguments    a call's signature
-capture      one run on symbols: `tracer`, with `layouts`, `numbers` and `randomness`
+capture      one run on symbols: `tracer`, with `layouts`, `floats`, `reach` and `randomness`
 graph        what that leaves
 replay       running it through NumPy
 residence    which values are on a device; `device_replay` and `devices` run such a graph

@@ -17,9 +17,9 @@ from tape._variable import Variable
 from tape.backends import HOST, HOST_TYPES, DeviceArray
 from tape.compiler.arguments import Arguments, Sources
 from tape.compiler.dead_code import remove_dead_calls
+from tape.compiler.floats import number
 from tape.compiler.graph import Graph
 from tape.compiler.layouts import form_of
-from tape.compiler.numbers import number
 from tape.compiler.randomness import Streams, refuse_draw
 from tape.compiler.tracer import FAILS_LATE, Trace, Untraceable
 from tape.core import nest, recording

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from tape.backends import Shape
+from tape.compiler.charts import dot
 from tape.compiler.expressions import COSTLY
 from tape.compiler.grouping import Group
 from tape.compiler.nodes import (
@@ -107,10 +108,16 @@ class Loop:
     @cached_property
     def rows(self) -> list[Rows | None]:
         anywhere = {line[2] for line in self.code if line[0] == "take"}
-        return [
-            None if k in anywhere else (strides[0], *span(self.domain[1:], strides[1:]))
-            for k, strides in enumerate(self.strides)
-        ]
+        found: list[Rows | None] = []
+        for k, (strides, box) in enumerate(zip(self.strides, self.boxes, strict=True)):
+            within = box[1:] if box else [(0, n) for n in self.domain[1:]]
+            corner = dot([start for start, _ in within], strides[1:])
+            low, high = span(tuple([stop - start for start, stop in within]), strides[1:])
+            is_cut = box is not None and box[0] != (0, self.domain[0])
+            found.append(
+                None if k in anywhere or is_cut else (strides[0], corner + low, corner + high)
+            )
+        return found
 
     @cached_property
     def folds(self) -> dict[int, str]:

@@ -15,6 +15,7 @@ import numpy as np
 import tape
 import tape.numpy as tnp
 from tape.compiler import bands, chunking, inlining
+from tape.compiler.lowering import state
 from tape.compiler.native import blas
 
 # `a`, `b` and `c` are arrays of one shape, or views that broadcast to it.
@@ -139,6 +140,7 @@ def tuned(rng):
             *[(bands, "_LARGE_WORK", work), (bands, "_THREAD_WORK", work)],
             *[(bands, "_TILE_BYTES", rng.choice([8, 200])), (inlining, "_SPILLS_CACHE", 1)],
             *[(chunking, "_LOOP_OPS", (4, 12)), (chunking, "_SCALAR_OPS", (4, 12))],
+            (state, "_CROSSES_CACHE", 1),
             (blas, "threads", lambda: lanes),
         ]:
             stack.enter_context(mock.patch.object(module, name, value))

@@ -444,6 +444,8 @@ class TestNumbers:
                 x / 4,
                 x**0.5,
                 x**-2,
+                x**1.5,
+                x**-0.5,
                 x**0,
                 x.max(1),
                 y.min(0),
@@ -467,6 +469,22 @@ class TestNumbers:
             for ours, theirs in zip(tape.function(f)(x, y), f(x, y), strict=True):
                 assert_array_equal(ours, theirs, strict=True)
 
+    @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+    def test_exp_and_tanh_are_accurate_over_their_whole_range(self, dtype):
+        limits = np.finfo(dtype)
+        edge = -np.log(limits.smallest_subnormal) + 2
+        x = np.r_[np.linspace(-edge, edge, 200_001), np.geomspace(limits.tiny, 30, 100_000)].astype(
+            dtype
+        )
+        with np.errstate(all="ignore"):
+            for f, ulps in [(np.exp, 1.5), (np.tanh, 3)]:
+                ours, exact = tape.function(f)(x), f(x.astype(np.longdouble))
+                finite = np.isfinite(exact.astype(dtype))
+                assert_array_equal(np.isfinite(ours), finite)
+                assert (abs(ours - exact) / np.spacing(abs(exact).astype(dtype)))[
+                    finite
+                ].max() <= ulps
+
     def test_a_long_float32_sum_is_accurate(self):
         x = np.full(3_000_000, 0.1, np.float32)
         assert_allclose(tape.function(np.sum)(x), 3e6 * float(x[0]), rtol=1e-6)
@@ -489,6 +507,7 @@ class TestNumbers:
             (8, 32, 64),
             (200, 10, 10),
             (10, 700, 10),
+            (20, 3000, 7),
             (40, 33, 50),
             (150, 140, 130),
         ]

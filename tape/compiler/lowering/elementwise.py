@@ -70,6 +70,11 @@ def power(do: Scope, x: Ref, y: Ref) -> Ref:
     n = float(y[0].attr) if y[0].kind is NUMBER else math.nan
     if n == 0.5:
         return do("sqrt", x)
+    if n % 1 == 0.5 and abs(n) < 8 and not _is_complex(x):
+        x = do("where", do("equal", x, do.like(-math.inf, x)), do.like(math.inf, x), x)
+        root = do("sqrt", do("add", x, do.like(0, x)))  # as for pow, -0 counts as 0
+        size = do("multiply", power(do, do("fabs", x), do.like(abs(n) - 0.5, x)), root)
+        return size if n > 0 else reciprocal(do, size)
     if not (n.is_integer() and abs(n) <= 16):
         return do("power", x, y)
     result = base = x if n > 0 else reciprocal(do, x) if n else do.like(1, x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 from tape.compiler.graph import Call
 from tape.compiler.lowering.builder import Scope, Unsupported
@@ -12,7 +13,7 @@ from tape.compiler.lowering.moves import part
 from tape.compiler.lowering.reductions import reduce
 from tape.compiler.lowering.state import TINY, State, lowers, restrided, steps
 from tape.compiler.native import blas
-from tape.compiler.native.routines import BlasProduct, Matrices, Product
+from tape.compiler.native.routines import BlasProduct, LongProduct, Matrices, Product
 from tape.compiler.nodes import ROUTINE, Node, Ref, code_of
 from tape.core.symbols import Place
 
@@ -82,7 +83,10 @@ def _as_sum(state: State, number: int, x: Place, y: Place, dtype: str) -> None:
 def _by_routine(state: State, number: int, x: Place, y: Place, dtype: str) -> None:
     result = state.whole(number)
     (m, k), n, size = x[2].shape[-2:], y[2].shape[-1], result[2].dtype.itemsize
-    small = k * n * size <= _PANEL_BYTES or min(m, n) <= 16
+    long = math.prod(result[2].shape) == m * n <= 2 * _PANEL_BYTES // size and k >= 8 * max(
+        m, n, 64
+    )
+    small = long or k * n * size <= _PANEL_BYTES or min(m, n) <= 16
     if small and blas.find() and (m, k, n) not in state.products:
         small = len(state.products) < _MOST_SIZES
     if small:
@@ -94,12 +98,14 @@ def _by_routine(state: State, number: int, x: Place, y: Place, dtype: str) -> No
         return small or a.suits_blas
 
     def right_fits(b: Matrices) -> bool:  # few rows do not repay packing it in every call
-        return b.strides[-1] == 1 or m >= 32 if small else b.suits_blas
+        return b.strides[-1] == 1 or m >= 32 or long if small else b.suits_blas
 
     a, left = matrices(state, x, stack_frame(result, m, k), left_fits)
     b, right = matrices(state, y, stack_frame(result, k, n), right_fits)
     frame = stack_frame(result, m, n)
     out = Matrices(frame.domain, steps(result[2], frame, size))
-    routine = (Product if small else BlasProduct)(dtype, left, right, out)
+    routine = (BlasProduct if not small else LongProduct if long else Product)(
+        dtype, left, right, out
+    )
     node = Node(ROUTINE, "matmul", dtype, result[2].size, (a, b), attr=routine)
     state.hold(number, state.builder.once(node))

@@ -15,7 +15,16 @@ from tape.compiler.lowering.builder import Scope, Unsupported
 from tape.compiler.lowering.elementwise import RECIPES
 from tape.compiler.lowering.matrices import in_place
 from tape.compiler.lowering.moves import part
-from tape.compiler.lowering.state import TINY, State, frame_of, lowers, restrided, steps
+from tape.compiler.lowering.state import (
+    TINY,
+    State,
+    better_order,
+    frame_of,
+    lowers,
+    permuted,
+    restrided,
+    steps,
+)
 from tape.compiler.native.routines import Matrices, Scan
 from tape.compiler.nodes import REDUCE, Node, Ref, code_of, strides_of
 from tape.core.symbols import Place
@@ -69,6 +78,10 @@ def reduce(state: State, number: int, op: str, x: Place, axes: Shape) -> None:
         [0 if k in axes else next(kept) for k in range(len(shape))],
     )
     frame = frame_of(x[2])
+    if order := better_order([state.read(x, frame)], frame.domain):
+        frame = frame._replace(
+            axes=permuted(frame.axes, order), domain=permuted(frame.domain, order)
+        )
     last = frame.axes[-1]
     if last not in axes and shape[last] <= TINY and x[2].size >= _WORTH_UNROLLING:
         state.blank(number)

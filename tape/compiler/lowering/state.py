@@ -4,7 +4,7 @@ read them, define one element by element, and write to a part of one."""
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -16,11 +16,13 @@ from tape.compiler.charts import chart, dot
 from tape.compiler.graph import Call, Graph
 from tape.compiler.lowering.builder import Builder, Scope
 from tape.compiler.lowering.contents import Contents, is_compact, lasting, store
-from tape.compiler.nodes import DATA, INPUT, NUMBER, Box, Node, Ref, code_of, itemsize
+from tape.compiler.nodes import DATA, INPUT, NUMBER, Box, Node, Ref, code_of, itemsize, whole
 from tape.core.symbols import Form, Layout, Place, layout
 
 TINY = 4
 """Arrays up to this size are taken apart into scalars, which can stay in registers."""
+
+_CROSSES_CACHE = 4096
 
 Recipe = Callable[..., Ref]
 """Takes a Scope, and then operands."""
@@ -147,8 +149,14 @@ class State:
         frame, contents = frame_of(self.layouts[number]), self.blank(number)
         scope = contents.scope
         if not frame.domain or scope.size > TINY:
-            value = recipe(scope, *map(self.read, operands, itertools.repeat(frame), dtypes))
-            contents.array = _kept(value, scope)
+            refs = list(map(self.read, operands, itertools.repeat(frame), dtypes))
+            if len(frame.domain) < 2 or (order := better_order(refs, frame.domain)) is None:
+                contents.array = _kept(recipe(scope, *refs), scope)
+                return
+            scope = self.builder.over(permuted(frame.domain, order))
+            value = recipe(scope, *[(*ref[:2], permuted(ref[2], order), None) for ref in refs])
+            node, offset, strides, _ = _kept(value, scope)
+            contents.array = node, offset, permuted(strides, np.argsort(order)), None
             return
         columns = map(self.elements, operands, itertools.repeat(frame), dtypes)
         for offset, row in enumerate(zip(*columns, strict=True)):
@@ -193,6 +201,25 @@ class State:
 _POINT = Frame((), (), (), "")
 
 
+def permuted(values: Shape, order: Iterable[int]) -> Shape:
+    return tuple([values[k] for k in order])
+
+
+def better_order(refs: Sequence[Ref], domain: Shape) -> Shape | None:
+    """An order of the axes in which fewer operands are read across their rows, if there is one.
+
+    Only what is returned has to be laid out as NumPy would have it.
+    """
+    crossed = [ref[2] for ref in refs if abs(ref[2][-1]) > 1 and ref[0].size >= _CROSSES_CACHE]
+    best, fewest = None, len(crossed)
+    for strides in crossed:
+        order = tuple(sorted(range(len(domain)), key=lambda k: -abs(strides[k] or 1 << 62)))
+        steps = [abs(ref[2][order[-1]]) for ref in refs if ref[0].size >= _CROSSES_CACHE]
+        if domain[order[-1]] > TINY and (count := sum(s > 1 for s in steps)) < fewest:
+            best, fewest = order, count
+    return best
+
+
 def _number(scope: Scope, x: Any, dtype: str | None) -> Ref:
     if isinstance(x, np.generic):
         own = scope.number(x.item(), code_of(x.dtype))
@@ -204,6 +231,8 @@ def _kept(value: Ref, scope: Scope) -> Ref:
     """What a buffer may hold for `value`. A copy that gathers scattered elements stays a copy."""
     if value[2] == scope.strides or is_compact(value, scope.domain):
         return lasting(value, scope)
+    if scope.size > 2 * value[0].size:  # windows that overlap are cheaper made again than kept
+        return whole(scope.copy(value), scope.domain)
     return scope.map("copy", value[0].dtype, (value,))
 
 

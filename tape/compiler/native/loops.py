@@ -2,11 +2,13 @@
 
 The innermost loop is kept purely elementwise, so that the compiler always vectorises it. What it
 reduces goes to a short buffer, which is folded by hand-written vector code. Where operands have
-boxes, it covers only the interior, in which none needs a test; a scalar loop takes the edges.
+boxes, it covers only the interior, in which none needs a test; a scalar loop takes the edges,
+and if there are many rows at the edges, those get a vector loop of their own.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
@@ -18,6 +20,10 @@ from tape.compiler.nodes import Box
 
 _STRIP = 512
 _SHORT = 4
+_FEW_ROWS = 0.04
+
+INLINE_FUNCTIONS = ("exp", "tanh")
+"""Those in `exponential.h`."""
 
 Test = Callable[[Box], str]
 """The C for whether the present point is in a box."""
@@ -71,12 +77,16 @@ class _Nest:
         start, stop = bounds or self._bounds(axis)
         return f"for (i8 i{axis}_ = {start}; i{axis}_ < {stop}; i{axis}_++) {{"
 
-    def _element(self, slot: int, dtype: str, shift: str = "") -> str:
+    def _element(self, slot: int, dtype: str, shift: str = "", within: Box = ()) -> str:
         if not self.loop.domain:
             return f"(({c_type(dtype)} *)w[{slot}].at)[{shift or 0}]"
+        indices = [f"i{axis}_" for axis in range(len(self.loop.domain))]
+        for axis, (start, stop) in enumerate(within):
+            if stop - start < self.loop.domain[axis]:
+                indices[axis] = f"MIN(MAX(i{axis}_, {self.n(start)}), {self.n(stop - 1)})"
         terms = [
-            f"i{axis}_" if stride == 1 else f"i{axis}_ * {self.n(stride)}"
-            for axis, stride in enumerate(self.loop.strides[slot])
+            index if stride == 1 else f"{index} * {self.n(stride)}"
+            for index, stride in zip(indices, self.loop.strides[slot], strict=True)
             if stride
         ]
         return f"p{slot}[{' + '.join([*terms, shift] if shift else terms) or 0}]"
@@ -116,12 +126,20 @@ class _Nest:
                 ends.append(f"{out} = {total};")
         return starts, ends
 
+    def _buffer_type(self, dtype: str) -> str:
+        """A bool is kept as wide as the loop's numbers, whose vectors it would otherwise split."""
+        if dtype != "b1":
+            return dtype
+        return "i8" if any(line[1] in ("f8", "i8") for line in self.loop.code) else "i4"
+
     def _fold(self, k: int, dtype: str, op: str, count: str) -> str:
         if dtype[0] == "f":
             update = expression(op, dtype, [f"t{k}", "part"])
             return f"{{ {dtype} part = fold_{op}_{dtype}(r{k}, {count}); t{k} = {update}; }}"
-        update = expression(op, dtype, [f"t{k}", f"r{k}[j]"])
-        return f"for (i8 j = 0; j < {count}; j++) t{k} = {update};"
+        update = expression(op, dtype, ["part", f"r{k}[j]"])
+        fold = f"for (i8 j = 0; j < {count}; j++) part = {update};"
+        wide = self._buffer_type(dtype) if dtype == "b1" else f"__typeof__(t{k})"
+        return f"{{ {wide} part = t{k}; {fold} t{k} = part; }}"
 
     # Loops.
 
@@ -168,7 +186,7 @@ class _Nest:
         if not self.buffered:
             return before + self._run(lines, start, stop)
         before += [
-            f"{c_type(t)} r{k}[{_STRIP}] __attribute__((aligned(64)));"
+            f"{self._buffer_type(t)} r{k}[{_STRIP}] __attribute__((aligned(64)));"
             for k, t, *_ in self.buffered
         ]
         folds = [self._fold(k, dtype, op, "stop - start") for k, dtype, _, _, op in self.buffered]
@@ -187,24 +205,30 @@ class _Nest:
                 "}",
             ]
         interior = _interior(self.boxes, self.loop.domain)
-        (low, high), i = interior[-1], f"i{self.inner}_"
+        (low, high), i, (*rows, _) = interior[-1], f"i{self.inner}_", self.loop.domain
 
-        def known(box: Box) -> str:
-            pairs = zip(box, interior, strict=True)
+        def known(box: Box, axes: slice = slice(None)) -> str:
+            pairs = zip(box[axes], interior[axes], strict=True)
             return str(int(all(a <= first and last <= b for (a, b), (first, last) in pairs)))
 
+        def by_row(box: Box) -> str:
+            return self._test(box[:-1]) if known(box, slice(-1, None)) == "1" else "0"
+
+        def run(test: Test, clamps: bool) -> list[str]:
+            loop = self._for(self.inner, ("from", "to"))
+            return [*self._pragma(1), loop, *self._body(lines, test, clamps), "}"]
+
+        in_row, middle = self._test(interior[:-1]), run(known, False)
+        if math.prod([b - a for a, b in interior[:-1]]) < (1 - _FEW_ROWS) * math.prod(rows):
+            in_row, middle = "1", [f"if {in_row} {{", *middle, "} else {", *run(by_row, True), "}"]
+        head = f"const i8 from = MAX({start}, {self.n(low)}), to = MIN({stop}, {self.n(high)});"
+        if in_row == "1" and high - low == self.loop.domain[-1]:
+            return [head, *middle]
         return [
-            f"const i8 from = MAX({start}, {self.n(low)}), to = MIN({stop}, {self.n(high)});",
-            f"const i8 jump = from < to && {self._test(interior[:-1])} ? from : -1;",
+            head,
+            f"const i8 jump = from < to && {in_row} ? from : -1;",
             self._for(self.inner, (start, stop)),
-            f"if ({i} == jump) {{",
-            *self._pragma(1),
-            self._for(self.inner, ("from", "to")),
-            *self._body(lines, known),
-            "}",
-            f"{i} = to - 1;",
-            "continue;",
-            "}",
+            *[f"if ({i} == jump) {{", *middle, f"{i} = to - 1;", "continue;", "}"],
             *self._body(lines, self._test),
             "}",
         ]
@@ -218,10 +242,15 @@ class _Nest:
 
     # Instructions.
 
-    def _body(self, lines: Iterable[tuple[int, Any]], test: Test) -> list[str]:
-        return [self._instruction(k, test, *line) for k, line in lines]
+    def _body(
+        self, lines: Iterable[tuple[int, Any]], test: Test, clamps: bool = False
+    ) -> list[str]:
+        """With `clamps`, a row outside an operand's box reads the nearest inside, to no effect."""
+        return [self._instruction(k, test, clamps, *line) for k, line in lines]
 
-    def _instruction(self, k: int, test: Test, op: str, dtype: str, *args: Any) -> str:
+    def _instruction(
+        self, k: int, test: Test, clamps: bool, op: str, dtype: str, *args: Any
+    ) -> str:
         if op == "guard":
             return f"if (!v{args[1]}) return w[{args[0]}].i8;"
         if op in STORES:
@@ -231,9 +260,14 @@ class _Nest:
         elif op == "inside":
             value = test(args[0])
         elif op in ("load", "take"):
-            value = self._element(args[0], dtype, *[f"v{index}" for index in args[1:]])
-            if box := self.loop.boxes[args[0]]:
+            box, shift = self.loop.boxes[args[0]], "".join(f"v{index}" for index in args[1:])
+            value = self._element(args[0], dtype, shift)
+            if box and clamps and test(box) != "0" and all(a < b for a, b in box):
+                value = self._element(args[0], dtype, shift, box[:-1])
+            elif box:
                 value = f"{test(box)} ? {value} : ({dtype}){{0}}"
+        elif op in INLINE_FUNCTIONS and self.loop.domain:
+            value = f"{op}_{dtype}(v{args[0]})"
         else:
             value = expression(op, self.loop.code[args[-1]][1], [f"v{arg}" for arg in args])
         return f"const {dtype} v{k} = {value};"

@@ -1,5 +1,5 @@
 /* c = a @ b for matrices that are too small or too narrow for BLAS to run at full speed. It is read
-   once for each element type T, with V its vector. All sizes and strides but `rows` are constants
+   once for each element type T, with V its vector. The sizes and strides are constants
    where it is inlined, so the loops over a tile unroll and the tile stays in registers. */
 
 #define LANES ((i8)(VECTOR_BYTES / sizeof(T)))
@@ -60,24 +60,25 @@ INLINE void NAME(panel)(const int height, const int width, const int packs, i8 r
                    c + i * c_row, c_row, adds);
 }
 
-/* `rows` of the m rows of an (m, k) by (k, n) product. */
-INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, const T *a, i8 a_row,
-                          i8 a_step, const T *b, i8 b_step, i8 b_column, T *c, i8 c_row) {
+/* Of an (m, k) by (k, n) product, the first `rows` rows and `terms` terms; added to c if `adds`. */
+INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, i8 terms, int adds,
+                          const T *a, i8 a_row, i8 a_step, const T *b, i8 b_step, i8 b_column, T *c,
+                          i8 c_row) {
     const i8 count = (n + LANES - 1) / LANES;
     const int vectors = count % 3 == 0 && count % 2 ? 3 : MIN(count, 2), width = vectors * LANES;
     const int tallest = vectors == 1 ? 8 : vectors == 2 ? 6 : 4;
     const int tiles = (m + tallest - 1) / tallest, height = (m + tiles - 1) / tiles;
-    const int packs = b_column != 1 || (m >= 32 && n > width);
-    for (i8 done = 0; done < k; done += DEPTH) {
-        const i8 depth = k <= DEPTH ? k : MIN(DEPTH, k - done);
+    const int packs = b_column != 1 || (m >= 32 && k * b_step * sizeof(T) > 8192 && b_step > width);
+    for (i8 done = 0; done < terms; done += DEPTH) {
+        const i8 depth = MIN(DEPTH, terms - done);
         const T *left = a + done * a_step, *right = b + done * b_step;
         for (i8 j = 0; j + width <= n; j += width)
             NAME(panel)(height, width, packs, rows, depth, left, a_row, a_step, right + j * b_column,
-                        b_step, b_column, c + j, c_row, done > 0);
+                        b_step, b_column, c + j, c_row, adds || done);
         if (n % width)
             NAME(panel)(height, n % width, packs, rows, depth, left, a_row, a_step,
                         right + (n - n % width) * b_column, b_step, b_column, c + n - n % width,
-                        c_row, done > 0);
+                        c_row, adds || done);
     }
 }
 

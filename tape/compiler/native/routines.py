@@ -136,11 +136,40 @@ class Product(_Multiplication):
         return rows if len(self.result.shape) > 2 else [rows[0], None, rows[2]]
 
     def on_one(self, tiled: bool, n: Numbers) -> list[str]:
-        (m, k, columns), (a, b, c) = self.sizes, [x.strides[-2:] for x in self.operands]
-        start = f"p0 += lo * {a[0]}, p2 += lo * {c[0]};" if tiled else ""
-        rows = "hi - lo" if tiled else m
+        (m, k, _), a, c = self.sizes, self.left.strides[-2], self.result.strides[-2]
+        if not tiled:
+            return [self._call(f"{m}, {k}, 0")]
+        return [f"p0 += lo * {a}, p2 += lo * {c};", self._call(f"hi - lo, {k}, 0")]
+
+    def _call(self, part: str) -> str:
+        (m, k, n), (a, b, c) = self.sizes, [x.strides[-2:] for x in self.operands]
         given = f"p0, {a[0]}, {a[1]}, p1, {b[0]}, {b[1]}, p2, {c[0]}"
-        return [start, f"product_{self.dtype}({m}, {k}, {columns}, {rows}, {given});"]
+        return f"product_{self.dtype}({m}, {k}, {n}, {part}, {given});"
+
+
+class LongProduct(Product):
+    """One with few results and many terms, as a weight's gradient is. Bands divide the terms."""
+
+    name = "long matrix product"
+
+    @property
+    def extent(self) -> int:
+        return self.sizes[1]
+
+    @property
+    def folds(self) -> dict[int, str]:
+        return {2: "add"}
+
+    @property
+    def rows(self) -> list[Rows | None]:
+        (m, _, n), a, b = self.sizes, self.left.strides, self.right.strides
+        return [(a[1], *span((m,), a[:1])), (b[0], *span((n,), b[1:])), None]
+
+    def on_one(self, tiled: bool, n: Numbers) -> list[str]:
+        if not tiled:
+            return super().on_one(tiled, n)
+        start = f"p0 += lo * {self.left.strides[1]}, p1 += lo * {self.right.strides[0]};"
+        return [start, self._call(f"{self.sizes[0]}, hi - lo, !first")]
 
 
 class BlasProduct(_Multiplication):

@@ -12,7 +12,7 @@ from typing import Any
 
 from tape.compiler.expressions import LIBM
 from tape.compiler.kernels import Loop
-from tape.compiler.native.loops import loop_source
+from tape.compiler.native.loops import INLINE_FUNCTIONS, loop_source
 from tape.compiler.native.routines import Product
 from tape.compiler.native.toolchain import has_vector_form
 from tape.compiler.nodes import itemsize
@@ -53,7 +53,9 @@ def write(uses: Iterable[Use], most_files: int) -> tuple[list[tuple[str, bool]],
     entries: dict[Use, Entry] = {}
     for fuses in (False, True):
         own = [
-            text for text, members in bodies.items() if (type(members[0][0][0]) is Product) == fuses
+            text
+            for text, members in bodies.items()
+            if isinstance(members[0][0][0], Product) == fuses
         ]
         for share in _divide(own, most_files):
             for k, text in enumerate(share):
@@ -107,6 +109,8 @@ def _file(bodies: list[str]) -> str:
         if re.fullmatch(r"V\d+_\w+", w)
     ]
     parts += [f"void *{word};" for word in sorted(words) if word.startswith("blas_")]
+    inlined = {f"{name}_{dtype}" for name in INLINE_FUNCTIONS for dtype in ("f4", "f8")}
+    parts += [header("exponential.h")] * bool(inlined & words)
     parts += [header("elimination.h")] * ("eliminate" in words)
     for dtype, suffix in (("f4", "f"), ("f8", "")):
         parts += [_declaration(f, dtype, suffix) for f in LIBM.values() if f + suffix in words]

@@ -108,7 +108,9 @@ def has_vector_form(function: str, dtype: str, arity: int) -> bool:
 
 def _command(compiler: Compiler, fuses: bool) -> list[str]:
     flags = [*FLAGS, "-march=native" if _IS_X86 else "-mcpu=native"]
-    flags += _GCC_FLAGS * ("clang" not in compiler.version) + ["-ffp-contract=fast"] * fuses
+    if "clang" not in compiler.version:
+        flags += _GCC_FLAGS + ["-fno-tree-ter"] * fuses  # which spills a product's running sums
+    flags += ["-ffp-contract=fast"] * fuses
     return [
         *compiler.command,
         *flags,
