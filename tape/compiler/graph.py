@@ -50,18 +50,22 @@ class Graph:
         return number in self.homes and self.homes[number] is self.device
 
     def fingerprint(self) -> int:
-        """Equal for two traces that compute the same, from the same constants."""
+        """Equal for two traces that compute the same, from the same constants.
+
+        Whether equal constants share a buffer is chance, so buffers do not go by their numbers.
+        """
+        held = self.constants | {n: x.backend.glance(x) for n, x in self.captured.items()}
+        names: dict[int, Any] = {n: [zlib.crc32(array.tobytes())] for n, array in held.items()}
+        made = [*self.inputs, *[number for call in self.calls for number in call.results]]
+        names |= {number: k for k, number in enumerate(made)}
 
         def plain(x: Any) -> Any:
-            return (*x[:2], x[2].shape, x[2].strides) if type(x) is tuple else x
+            return (names[x[0]], x[1], x[2].shape, x[2].strides) if type(x) is tuple else x
 
         total = zlib.crc32(repr(list(map(plain, self.outputs))).encode())
         for name, operands, attrs, _, _ in self.calls:
             settings = [value for value in attrs.values() if not callable(value)]
             total = zlib.crc32(repr((name, list(map(plain, operands)), settings)).encode(), total)
-        captured = [array.backend.glance(array) for array in self.captured.values()]
-        for array in (*self.constants.values(), *captured):
-            total = zlib.crc32(array.tobytes(), total)
         return total
 
 

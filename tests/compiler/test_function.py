@@ -636,3 +636,15 @@ class TestRunning:
         ):
             assert part in text
         assert float(w) == 1
+
+
+def test_equal_constants_need_not_share_memory_in_both_traces():
+    first, tables = np.arange(300.0), []
+
+    def f(x):
+        tables.append(first.copy() if tables else first)
+        return x * first + tables[-1] + np.random.default_rng(0).normal()
+
+    expected = 3 * first + np.random.default_rng(0).normal()
+    np.testing.assert_allclose(tape.function(f)(np.full(300, 2.0)), expected)
+    assert len(tables) == 2

@@ -214,6 +214,13 @@ def test_a_parallel_device(plugin):
         assert_same(tape.function(parallel.unpack)(x), parallel.unpack(x))
 
 
+def test_arrays_with_no_elements(device):
+    def f(x, empty):
+        return np.concatenate([empty, x]), np.sin(empty), empty.sum(0), x[:0].T.copy(), empty
+
+    assert_as_eager(f, *on(device, X, X[:0]))
+
+
 def test_a_view_of_a_scalar_is_a_copy(device):
     def f(x):
         view = (total := x.sum())[...]

@@ -45,6 +45,8 @@ class _Total(NamedTuple):
 
 def launches(loop: Loop) -> list[Launch]:
     """To be run in order, all with the loop's operands."""
+    if 0 in loop.domain:
+        return []
     nest = _Nest(loop)
     effects = [k for k, line in enumerate(loop.code) if line[0] in (*STORES, "guard")]
     by_axes: dict[tuple[int, ...], list[_Total]] = {}
