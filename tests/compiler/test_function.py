@@ -416,7 +416,7 @@ class TestRandomness:
 
     def test_dropout_follows_the_stream_across_failed_guards(self):
         def f(x, rng):
-            y = tape.nn.dropout(x, 0.5, rng)
+            y = tape.nn.dropout(x, 0.5, rng) + tape.nn.dropout(X, 0.5, rng)
             return y if x[0] > 0 else -y
 
         compiled, ours, theirs = tape.function(f), *map(np.random.default_rng, (1, 1))

@@ -24,6 +24,8 @@ from tape.core.window import axis_order
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)
 _POOLED_BYTES = 1 << 16
+_RUNTIMES: set[toolchain.Library] = set()  # kept loaded, since every program needs one
+_KEYS = itertools.count()
 
 Part = Callable[[tuple[Array, ...]], int | None]
 """A stretch or a host step. It returns what a kernel does."""
@@ -51,7 +53,6 @@ class Program:
             if type(step.kernel) is not Node
         }
         files, entries = sources.write(uses, max(schedule.threads, 2))
-        self.sources = [text for text, _ in files]
         *self._libraries, runtime = toolchain.load([*files, _runtime_source()])
         _RUNTIMES.add(runtime)
         links = {
@@ -63,11 +64,8 @@ class Program:
         }
         slots |= {node: node.attr for node in schedule.inputs}
         self._table = table = Table(schedule.order, schedule.plan, slots, lambda *use: links[use])
-        self._run, self._idle, self._size = (
-            _RUN(runtime.address("run_stretch")),
-            idle,
-            schedule.plan.size,
-        )
+        self._run = _RUN(runtime.address("run_stretch"))
+        self._idle, self._size = idle, schedule.plan.size
         checks = Graph(graph.buffers, path=graph.path)
         self._parts = [
             part if isinstance(part, int) else HostStep(part, checks, schedule.plan.offsets, slots)
@@ -114,10 +112,6 @@ def _each(parts: list[Part], arrays: tuple[Array, ...]) -> None:
     for part in parts:
         if failed := part(arrays):
             raise Diverged(failed - 1)
-
-
-_RUNTIMES: set[toolchain.Library] = set()
-_KEYS = itertools.count()
 
 
 def _forget(idle: list[Workspace], key: int) -> None:
