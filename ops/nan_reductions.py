@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, Shape
+from tape.backends import Array, Shape, is_half
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation, primitive
 from tape.core.tensor import is_inexact
@@ -92,9 +92,10 @@ def nanmean(
     present = _present(x, where)
     n = count(x, axes_of(x, axis), keepdims, present)
     complain_if(n == 0, RuntimeWarning("Mean of empty slice"))
-    total = np.sum(x, axis, dtype, keepdims=keepdims, where=present)
+    widen = dtype is None and is_half(x.dtype)
+    total = np.sum(x, axis, np.float32 if widen else dtype, keepdims=keepdims, where=present)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return into(out, cast(total / n, total.dtype), "unsafe")
+        return into(out, cast(total / n, x.dtype if widen else total.dtype), "unsafe")
 
 
 @implements(np.nanvar)

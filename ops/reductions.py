@@ -203,9 +203,12 @@ def variance(
     d = x - (_mean(x, axes, dtype, keepdims=True, where=where) if mean is None else operand(mean))
     if where is not True:
         d = keep(d, mask_of(d, where))
+    half = d.dtype if dtype is None and is_half(d.dtype) else None
+    if half is not None:  # the sum of squares overflows long before their mean
+        d = cast(d, np.float32)
     total = sum_(np.real(d * conj(d)), axes, dtype, None, keepdims)
     freedom = count(x, axes, keepdims, where) - (ddof if correction is None else correction)
-    return cast(total / np.maximum(freedom, 0), total.dtype)
+    return cast(total / np.maximum(freedom, 0), total.dtype if half is None else half)
 
 
 @implements(np.var)

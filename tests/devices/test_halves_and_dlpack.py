@@ -34,6 +34,13 @@ def test_sums_accumulate_in_float32(device, half):
     assert (product.dtype, float(product)) == ((x.numpy().T @ x.numpy()).dtype, N)
 
 
+def test_moments_survive_a_sum_that_float16_cannot_hold(device, half):
+    x = tape.tensor(np.tile([16, 48], N), half, device)
+    moments = [f(x) for f in (np.nanmean, np.var, np.std, np.nanvar)]
+    assert [float(y) for y in moments] == [32, 256, 16, 256]
+    assert [y.dtype for y in moments[:3]] == [half] * 3
+
+
 def in_a_loop(w):
     return sum((w * 1).astype("f4").sum() for _ in range(300)) + (w * (N - 300)).astype("f4").sum()
 
