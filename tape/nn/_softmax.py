@@ -77,7 +77,10 @@ def cross_entropy(
         )
     if not is_zero(label_smoothing):
         share = setting(label_smoothing, x)
-        losses = (1 - share) * losses - share * np.mean(log_softmax(x, axis), axis)
+        spread = np.mean(log_softmax(x, axis), axis)
+        # Either term may be infinite, and a compiled step cannot see that its share is zero.
+        losses = keep(losses, np.not_equal(share, 1))
+        losses = (1 - share) * losses - share * keep(spread, np.not_equal(share, 0))
     if counted is not None:
         losses = keep(losses, counted)
     if reduction == "none":

@@ -226,3 +226,13 @@ def test_large_arrays_get_what_small_ones_do(layer):
     assert_close(result, layer(x))
     result += 1
     check_gradients(layer, x, order=2)
+
+
+def test_smoothing_of_zero_is_none_in_a_compiled_step_with_a_ruled_out_class():
+    @tape.function
+    def loss(logits, share):
+        return nn.cross_entropy(logits, np.array([0]), label_smoothing=share)
+
+    logits = np.array([[0, 0, -INF]])
+    assert_close([loss(logits, 0.0), loss(logits, 0.0)], [math.log(2)] * 2)
+    assert loss(logits, 0.1) == INF
