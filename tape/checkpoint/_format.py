@@ -77,7 +77,8 @@ def outline(names: Any) -> Any:
     elif hasattr(names, "_asdict"):
         names = names._asdict()
     if isinstance(names, dict):
-        keys = [k if k is None or isinstance(k, str | int | float) else str(k) for k in names]
+        plain = (k.item() if isinstance(k, np.number | np.bool_) else k for k in names)
+        keys = [k if k is None or isinstance(k, str | int | float) else str(k) for k in plain]
         return ["dict", list(zip(keys, map(outline, names.values()), strict=True))]
     return ["list" if isinstance(names, list) else "tuple", list(map(outline, names))]
 

@@ -58,7 +58,8 @@ def save(path: str | os.PathLike[str], nest: Any) -> None:
         with replacing(Path(path)) as draft:
             writer.save_file(arrays, draft, {_format.KEY: manifest.dumps()})
     except (OSError, library.SafetensorError) as error:
-        raise TapeError(f"{failure}: {error}") from error
+        reason = getattr(error, "strerror", None) or error  # without the name of the draft
+        raise TapeError(f"{failure}: {reason}") from error
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -121,6 +122,10 @@ def _array_for(reader: Reader, name: str, leaf: Any) -> Array:
         raise TapeError(
             f"{failure}: the {type(leaf).__name__} in the nest cannot be changed in place. Keep it "
             "in a Variable, or read it with load. For an optimiser, pass its `state`."
+        )
+    if reader._manifest and name in reader._manifest.values:
+        raise TapeError(
+            f"{failure}: it was saved as a plain value, not as an array. Read it with load."
         )
     shape, dtype = reader.shape(name), reader.dtype(name)
     if (shape, dtype) != (leaf.shape, leaf.dtype.newbyteorder("=")):

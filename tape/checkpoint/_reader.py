@@ -40,6 +40,8 @@ class Reader(Mapping[str, Array]):
         self._path = os.fspath(path)
         if not os.path.exists(self._path):
             raise NoFileError(f"There is no checkpoint at {self._path}.")
+        if os.path.isdir(self._path):
+            raise self._unreadable("it is a folder")
         self._errors = library.SafetensorError, OSError
         try:
             self._file = library.safe_open(self._path, "np")

@@ -247,3 +247,18 @@ def test_training_that_is_killed_and_continued_ends_where_an_unbroken_run_does(p
     unbroken = path.with_name("unbroken")
     assert (train(path), train(unbroken)) == (6, 0)
     assert_same(safetensors.numpy.load_file(path), safetensors.numpy.load_file(unbroken))
+
+
+def test_keys_that_are_numpy_numbers_come_back_as_numbers(path):
+    checkpoint.save(path, dict.fromkeys(np.arange(2), 0.5))
+    assert checkpoint.load(path) == {0: 0.5, 1: 0.5}
+
+
+def test_slips_with_paths_and_plain_values_are_named(path):
+    with pytest.raises(TapeError, match=r"run: No such file or directory$"):
+        checkpoint.save(path.parent / "absent" / "run", {})
+    with pytest.raises(TapeError, match="it is a folder"):
+        checkpoint.load(path.parent)
+    checkpoint.save(path, {"step": 3})
+    with pytest.raises(TapeError, match="saved as a plain value"):
+        checkpoint.restore(path, {"step": Variable(0)})
