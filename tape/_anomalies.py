@@ -21,7 +21,7 @@ from tape.core import recording
 from tape.core.backward import Walk
 from tape.core.forward import Accumulator
 from tape.core.gradient_tape import GradientTape, expand
-from tape.core.inspection import Inspector, Site, call_stack, on_host
+from tape.core.inspection import Inspector, Site, all_numbers, call_stack
 from tape.core.op import Kind, Op
 from tape.core.table import ops
 from tape.core.tensor import Tensor, is_inexact
@@ -72,7 +72,7 @@ class _Detector(Inspector):
         recorders = recording.frame().recorders
         computes = not op.view and op.kind is not Kind.WRITE  # the others must stay O(1)
         with recording.inside(replace(recording.unrecorded(), inspector=None)):
-            values = [on_host(x) for x in inputs] if computes else []
+            values = [all_numbers(x) for x in inputs] if computes else []
             names = [*op.inputs, *[f"input {k}" for k in range(len(op.inputs), len(values))]]
             origin = Origin(site, list(map("{}: {}".format, names, map(_outline, values))))
             for recorder in recorders:
@@ -97,7 +97,7 @@ class _Detector(Inspector):
     def _inherited(self, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> str | None:
         for x in inputs:
             if isinstance(x, Tensor) and x._id in self.excused:
-                if not all(np.isfinite(on_host(y)).all() for y in outputs):
+                if not all(np.isfinite(all_numbers(y)).all() for y in outputs):
                     return self.excused[x._id][1]
         return None
 
@@ -147,7 +147,7 @@ def _seen(g: Any) -> Array:
     """A gradient or a tangent, with zeros for what a selection discarded."""
     g = as_dense(g)
     with recording.inside(replace(recording.unrecorded(), inspector=None)):
-        values = on_host(g.values if g.mask is None else ops.keep(g.values, g.mask))
+        values = all_numbers(g.values if g.mask is None else ops.keep(g.values, g.mask))
     return -values if g.negated else values
 
 
@@ -159,8 +159,10 @@ def _in_values(
     op: Op, origin: Origin, values: list[Array], outputs: Sequence[Tensor]
 ) -> str | None:
     for y in outputs:
-        if is_inexact(y.dtype) and (made := _made(op, values, on_host(y))):
-            return _report(f"{op.name} made {made}.", origin, [f"result: {_outline(on_host(y))}"])
+        if is_inexact(y.dtype) and (made := _made(op, values, all_numbers(y))):
+            return _report(
+                f"{op.name} made {made}.", origin, [f"result: {_outline(all_numbers(y))}"]
+            )
     return None
 
 
@@ -172,7 +174,7 @@ def _in_tangents(
         return [_seen(t) for t in found if t is not None]
 
     for t in filter(_is_odd, tangents(outputs)):
-        data = [on_host(x) for x in inputs]
+        data = [all_numbers(x) for x in inputs]
         if made := _made(op, [*tangents(inputs), *data], t):
             headline = f"In forward mode, the derivative of {op.name} made {made}."
             return _report(headline, origin, [f"its tangent: {_outline(t)}"])

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tape.backends import Array, backend_of
+from tape.backends import Array, DeviceArray, backend_of
 from tape.core import recording, shortcuts
-from tape.core.batched import everything
+from tape.core.batched import everything, unbatched
 from tape.core.op import Op
 from tape.core.tensor import Tensor, current
 
@@ -75,3 +75,9 @@ def on_host(value: Any) -> Array:
     """The numbers in a Tensor or in any device's array, for all examples, only to be read."""
     data = everything(current(value) if isinstance(value, Tensor) else value)
     return np.asarray(backend_of(data).to_host(data) if hasattr(data, "dtype") else data)
+
+
+def all_numbers(value: Any) -> Array:
+    """As `on_host`, but a device of several parts gives them all, along a new first axis."""
+    data = unbatched(current(value) if isinstance(value, Tensor) else value)
+    return np.asarray(data.backend.glance(data)) if type(data) is DeviceArray else on_host(value)

@@ -145,3 +145,15 @@ def test_a_compiled_function_runs_op_by_op_under_it():
     f(X + 1), f(X + 1)
     for run in f, grad(f):
         assert anomaly(lambda run=run: run(tape.tensor(X))).startswith("log made an infinity")
+
+
+def test_every_component_of_a_parallel_device_is_seen():
+    parallel = tape.distributed.ParallelDevice(["cpu", "cpu"])
+
+    def roots(x):
+        return sum(parallel.unpack(np.sqrt(parallel.pack([x + 5, x])))).sum()
+
+    with detect_anomalies():
+        assert_close(grad(roots)(X + 4), 0.5 / np.sqrt(X + 9) + 0.5 / np.sqrt(X + 4))
+    assert "sqrt made a NaN at [1, 1]" in anomaly(lambda: grad(roots)(X - 0.5))
+    assert "derivative of sqrt made an infinity" in anomaly(lambda: grad(roots)(X))
