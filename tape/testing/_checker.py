@@ -85,7 +85,9 @@ def _flattened(f: Function, arguments: Arguments) -> tuple[Function, list[Any]]:
     """`f` as a function from the varied arrays to a list, and those in double precision."""
 
     def flat(*values: Any) -> list[Any]:
-        return list(filter(has_derivative, nest.leaves(f(*arguments.replaced(values)))))
+        if (result := f(*arguments.replaced(values))) is None:
+            raise TapeError("The function to check returned None. Make it return its result.")
+        return list(filter(has_derivative, nest.leaves(result)))
 
     space = Space(arguments.names, arguments.values())
     return flat, space.unpack(space.pack(space.likes))

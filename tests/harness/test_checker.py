@@ -266,3 +266,8 @@ def test_compiled_derivatives_are_checked_when_asked():
 
     check_gradients(differs_when_traced, X)
     assert "(compiled reverse)" in complaint(differs_when_traced, X, compiled=True)
+
+
+def test_a_function_that_forgets_to_return_does_not_pass():
+    with pytest.raises(tape.TapeError, match="returned None"):
+        check_gradients(lambda x: None, np.ones(2))
