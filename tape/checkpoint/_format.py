@@ -1,10 +1,11 @@
 """What we add to a safetensors file: one entry of metadata, which is JSON.
 
     version    1
-    checksums  each tensor's CRC-32, by name
+    checksums  by name, the CRC-32 of each tensor's dtype, shape and bytes
     paired     the names of complex128 tensors, which are stored as pairs of float64
     values     the numbers, strings and generators' states in the nest, by name
     nest       its outline: null, a leaf's name, or [kind, children]
+    checksum   the CRC-32 of the JSON of all the above
 
 A file without the entry is another library's.
 """
@@ -39,7 +40,12 @@ def dtype_of(code: str) -> DType | None:
 
 
 def checksum(array: Array) -> int:
-    return zlib.crc32(array.reshape(-1).view(np.uint8))
+    header = zlib.crc32(f"{array.dtype.name}{list(array.shape)}".encode())
+    return zlib.crc32(array.reshape(-1).view(np.uint8), header)
+
+
+def _text_checksum(entries: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(entries).encode())
 
 
 @dataclass
@@ -51,7 +57,8 @@ class Manifest:
     nest: Any = None
 
     def dumps(self) -> str:
-        return json.dumps(asdict(self), default=lambda array: array.tolist())
+        entries = json.loads(json.dumps(asdict(self), default=lambda array: array.tolist()))
+        return json.dumps({**entries, "checksum": _text_checksum(entries)})
 
     @classmethod
     def loads(cls, text: str) -> Self:
@@ -61,7 +68,9 @@ class Manifest:
         if type(version) is int and version > VERSION:
             raise ValueError(f"its format is version {version}, which needs a newer tape")
         types = {name: type(value) for name, value in asdict(cls()).items() if name != "nest"}
-        if version != VERSION or entries.keys() != {*types, "nest"}:
+        if version != VERSION or entries.pop("checksum", None) != _text_checksum(entries):
+            raise ValueError("its metadata is damaged")
+        if entries.keys() != {*types, "nest"}:
             raise ValueError("its metadata is damaged")
         if not all(type(entries[name]) is kind for name, kind in types.items()):
             raise ValueError("its metadata is damaged")

@@ -99,14 +99,14 @@ class Attributes:
         members = [pair for c in classes for base in c.__mro__ for pair in vars(base).items()]
         roots = [self._f, *[m for name, m in members if name in ("__call__", "__getitem__")]]
         while roots:
-            functions = [x for root in roots for x in _code_of(root)]
+            functions = [x for root in roots for x in code_of(root)]
             new = set().union(*map(names_in, functions)) - names
             names |= new
             roots = [member for name, member in members if name in new]
         self._names, self._classes = frozenset(names), classes
 
 
-def _code_of(root: Any) -> Iterator[Any]:
+def code_of(root: Any) -> Iterator[Any]:
     """The functions that `root` is, wraps, closes over or names."""
     work, seen = [root], set[int]()
     for item in work:

@@ -139,6 +139,14 @@ def test_unknown_metadata_is_refused(path, metadata, message):
         checkpoint.load(path)
 
 
+@pytest.mark.parametrize(("was", "becomes"), [(b"12345", b"12346"), (b"F64", b"I64")])
+def test_a_changed_header_is_noticed(path, was, becomes):
+    checkpoint.save(path, {"step": 12345, "w": np.ones(2)})
+    path.write_bytes(path.read_bytes().replace(was, becomes))
+    with pytest.raises(TapeError, match=r"damaged|has changed"):
+        checkpoint.load(path)
+
+
 def test_missing_places_are_named(path):
     with pytest.raises(TapeError, match=f"no checkpoint at .*{path.name}"):
         checkpoint.load(path)
