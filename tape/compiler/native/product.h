@@ -4,6 +4,7 @@
 
 #define LANES ((i8)(VECTOR_BYTES / sizeof(T)))
 #define DEPTH 256 /* of a packed panel of b, which then fits the first cache */
+#define HEIGHT (768 / (i8)sizeof(T)) /* of a block of a, which then fits the second */
 
 /* A tile of at most `height` rows, and of `width` columns. Its rows of b are whole vectors. */
 INLINE void NAME(tile)(const int height, const int width, i8 rows, i8 depth, const T *a, i8 a_row,
@@ -15,7 +16,9 @@ INLINE void NAME(tile)(const int height, const int width, i8 rows, i8 depth, con
         row[i] = a + MIN(i, rows - 1) * a_row;
         _Pragma("GCC unroll 3") for (int j = 0; j < vectors; j++) total[i][j] = (V){0};
     }
-    _Pragma("GCC unroll 2") for (i8 k = 0; k < depth; k++) {
+    if (depth > 32)
+        _Pragma("GCC unroll 8") for (int i = 0; i < height; i++) __builtin_prefetch(c + i * c_row + width - 1, 1);
+    _Pragma("GCC unroll 1") for (i8 k = 0; k < depth; k++) { /* any more, and gcc spills the tile */
         const V *across = (const V *)(b + k * b_step);
         _Pragma("GCC unroll 8") for (int i = 0; i < height; i++) {
             T x = row[i][k * a_step];
@@ -38,9 +41,10 @@ INLINE void NAME(tile)(const int height, const int width, i8 rows, i8 depth, con
     }
 }
 
+/* The tiles of one column of c. The tiles of a lie `a_tile` apart. */
 INLINE void NAME(panel)(const int height, const int width, const int packs, i8 rows, i8 depth,
-                        const T *a, i8 a_row, i8 a_step, const T *b, i8 b_step, i8 b_column, T *c,
-                        i8 c_row, int adds) {
+                        const T *a, i8 a_tile, i8 a_row, i8 a_step, const T *b, i8 b_step,
+                        i8 b_column, T *c, i8 c_row, int adds) {
     const int padded = (width + LANES - 1) / LANES * LANES;
     T packed[DEPTH * 3 * LANES] __attribute__((aligned(64)));
     if (packs || padded != width) {
@@ -48,16 +52,17 @@ INLINE void NAME(panel)(const int height, const int width, const int packs, i8 r
             const T *from = b + k * b_step;
             T *to = packed + k * padded;
             if (padded != width) *(V *)(to + padded - LANES) = (V){0};
-            if (b_column == 1)
+            if (b_column == 1) {
+                __builtin_prefetch(from + 2 * padded - 1, 0, 2); /* for the next panel */
                 __builtin_memcpy(to, from, width * sizeof(T));
-            else
+            } else
                 _Pragma("GCC unroll 48") for (int j = 0; j < width; j++) to[j] = from[j * b_column];
         }
         b = packed, b_step = padded;
     }
-    for (i8 i = 0; i < rows; i += height)
-        NAME(tile)(height, width, rows - i, depth, a + i * a_row, a_row, a_step, b, b_step,
-                   c + i * c_row, c_row, adds);
+    for (i8 i = 0; i < rows; i += height, a += a_tile)
+        NAME(tile)(height, width, rows - i, depth, a, a_row, a_step, b, b_step, c + i * c_row, c_row,
+                   adds);
 }
 
 /* Of an (m, k) by (k, n) product, the first `rows` rows and `terms` terms; added to c if `adds`. */
@@ -69,18 +74,35 @@ INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, i8 terms,
     const int tallest = vectors == 1 ? 8 : vectors == 2 ? 6 : 4;
     const int tiles = (m + tallest - 1) / tallest, height = (m + tiles - 1) / tiles;
     const int packs = b_column != 1 || (m >= 32 && k * b_step * sizeof(T) > 8192 && b_step > width);
-    for (i8 done = 0; done < terms; done += DEPTH) {
-        const i8 depth = MIN(DEPTH, terms - done);
-        const T *left = a + done * a_step, *right = b + done * b_step;
-        for (i8 j = 0; j + width <= n; j += width)
-            NAME(panel)(height, width, packs, rows, depth, left, a_row, a_step, right + j * b_column,
-                        b_step, b_column, c + j, c_row, adds || done);
-        if (n % width)
-            NAME(panel)(height, n % width, packs, rows, depth, left, a_row, a_step,
-                        right + (n - n % width) * b_column, b_step, b_column, c + n - n % width,
-                        c_row, adds || done);
-    }
+    const int packs_a = a_row == 1 && k * a_step * sizeof(T) > 32768 && n >= 4 * width;
+    const i8 blocks = (rows + HEIGHT - 1) / HEIGHT, block = (rows + blocks - 1) / blocks;
+    T packed[packs_a ? (HEIGHT + 8) * DEPTH : 1] __attribute__((aligned(64)));
+    for (i8 top = 0; top < rows; top += block)
+        for (i8 done = 0; done < terms; done += DEPTH) {
+            const i8 depth = MIN(DEPTH, terms - done), tall = MIN(block, rows - top);
+            const T *left = a + top * a_row + done * a_step, *right = b + done * b_step;
+            if (packs_a) {
+                for (i8 t = 0; t < depth; t++) {
+                    const T *from = left + t * a_step;
+                    i8 i = 0;
+                    for (; i + height <= tall; i += height)
+                        __builtin_memcpy(packed + i * DEPTH + t * height, from + i, height * sizeof(T));
+                    for (i8 r = i; r < tall; r++) packed[i * DEPTH + t * height + r - i] = from[r];
+                }
+                left = packed;
+            }
+            const i8 a_tile = packs_a ? height * DEPTH : height * a_row, step = packs_a ? height : a_step;
+            T *out = c + top * c_row;
+            const i8 rest = n - n % width;
+            for (i8 j = 0; j < rest; j += width)
+                NAME(panel)(height, width, packs, tall, depth, left, a_tile, a_row, step,
+                            right + j * b_column, b_step, b_column, out + j, c_row, adds || done);
+            if (n % width)
+                NAME(panel)(height, n % width, packs, tall, depth, left, a_tile, a_row, step,
+                            right + rest * b_column, b_step, b_column, out + rest, c_row, adds || done);
+        }
 }
 
 #undef LANES
 #undef DEPTH
+#undef HEIGHT
