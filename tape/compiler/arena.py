@@ -22,7 +22,7 @@ class Plan:
     size: int
     offsets: dict[Node, int]
     lane_bytes: dict[Node, int]
-    """For what each lane of a band has its own of: how far apart those are."""
+    """For what each lane or thread of a band has its own of: how far apart those are."""
     unshared: int
     """What the size would be with no reuse."""
 
@@ -42,7 +42,7 @@ def plan(order: Sequence[Step | Band], outputs: Iterable[Node]) -> Plan:
             for step in item.steps
         ]
         scratch[id(item)] = _, size = _place(tiles)
-        uses.append(_owners(item.steps, returned | item.local) | {id(item): size * item.lanes})
+        uses.append(_owners(item.steps, returned | item.local) | {id(item): size * item.threads})
         lane_bytes |= {parts: parts.nbytes // item.lanes for parts in item.partial}
     offsets, size = _place(uses)
     for key, (within, width) in scratch.items():

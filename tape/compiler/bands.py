@@ -25,6 +25,8 @@ _LARGE_WORK = 60_000
 """From here on a kernel is worth a band of its own."""
 _THREAD_WORK = 60_000
 """The least that is worth handing to a thread."""
+_LANE_WORK, _LANES_FOR_A_THREAD = 1_000_000, 4
+"""With several lanes each, a thread that is ahead can take over from one that is behind."""
 _TILE_BYTES = 1 << 15
 _MOST_PASSED = 8
 
@@ -33,6 +35,7 @@ _MOST_PASSED = 8
 class Band:
     units: int
     steps: list[Step] = field(default_factory=list)
+    threads: int = 1
     lanes: int = 1
     tile: int = 1
     """How many units to run at a time."""
@@ -150,7 +153,7 @@ def _shares_rows(step: Step, band: _Footprint) -> bool:
 def _finish(band: Band, uses: Counter[Node], threads: int) -> list[Step]:
     """Settle the band's lanes, tiles and memory. Returns the steps that combine the lanes' sums."""
     work = sum(step.kernel.work for step in band.steps)
-    band.lanes = max(min(threads, band.units, work // _THREAD_WORK), 1)
+    band.threads = max(min(threads, band.units, work // _THREAD_WORK), 1)
     footprint, widest, fewest = _Footprint(), 1, 1
     for step in band.steps:
         footprint.add(step)
@@ -159,7 +162,12 @@ def _finish(band: Band, uses: Counter[Node], threads: int) -> list[Step]:
         for k, owner in touches(step):
             if _by_rows(step, k):
                 widest = max(widest, owner.nbytes // band.units)
-    band.tile = max(_TILE_BYTES // widest, fewest) if len(band.steps) > 1 else band.units
+    if band.threads > 1:
+        most = min(band.units // fewest, work // _LANE_WORK) // band.threads
+        band.lanes = band.threads * max(min(most, _LANES_FOR_A_THREAD), 1)
+    lane = -(-band.units // band.lanes)
+    tiles = max(lane // max(_TILE_BYTES // widest, fewest), 1) if len(band.steps) > 1 else 1
+    band.tile = -(-lane // tiles)
     here = Counter(owner for step in band.steps for _, owner in touches(step))
     band.local = {x for x in footprint.written - footprint.crosswise if here[x] == uses[x]}
     if band.lanes == 1:

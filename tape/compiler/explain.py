@@ -89,7 +89,7 @@ def report(graph: Graph, schedule: Schedule | None) -> str:
     host = collections.Counter[str]()
     for item in schedule.order:
         if isinstance(item, Band):
-            native[item.lanes, len(item.local), *[step.kernel for step in item.steps]] += 1
+            native[item.threads, len(item.local), *[step.kernel for step in item.steps]] += 1
         elif type(item.kernel) is Node:
             host[item.kernel.op] += 1
         else:
@@ -120,8 +120,8 @@ def _call(graph: Graph, call: Call) -> str:
 
 def _kernel(key: Any) -> str:
     if type(key) is tuple:
-        lanes, local, *kernels = key
-        head = f"in tiles on {counted(lanes, 'thread')}, {counted(local, 'value')} kept in cache:"
+        threads, local, *kernels = key
+        head = f"in tiles on {counted(threads, 'thread')}, {counted(local, 'value')} kept in cache:"
         return "\n      ".join([head, *map(_kernel, kernels)])
     if type(key) is not Loop:
         return f"{key.name} of " + ", ".join(str(list(x.shape)) for x in key.operands[:2])

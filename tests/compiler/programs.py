@@ -137,7 +137,11 @@ def tuned(rng):
     if rng.random() < 0.7:
         work, lanes = rng.choice([8, 200]), rng.choice([1, 2, 3])
         for module, name, value in [
-            *[(bands, "_LARGE_WORK", work), (bands, "_THREAD_WORK", work)],
+            *[
+                (bands, "_LARGE_WORK", work),
+                (bands, "_THREAD_WORK", work),
+                (bands, "_LANE_WORK", work),
+            ],
             *[(bands, "_TILE_BYTES", rng.choice([8, 200])), (inlining, "_SPILLS_CACHE", 1)],
             *[(chunking, "_LOOP_OPS", (4, 12)), (chunking, "_SCALAR_OPS", (4, 12))],
             (state, "_CROSSES_CACHE", 1),

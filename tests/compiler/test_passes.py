@@ -202,7 +202,7 @@ class TestBands:
             return e / e.sum(1, keepdims=True)
 
         (band,) = make_bands(*steps_of(softmax, LARGE), threads=2)
-        assert (len(band.steps), band.lanes, band.units) == (3, 2, 400)
+        assert (len(band.steps), band.threads, band.units) == (3, 2, 400)
         assert sorted(node.size for node in band.local) == [400, 400, 120_000]
 
     def test_a_sum_down_the_columns_is_combined_before_it_is_used(self):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 
 from tape.compiler.graph import Call
 from tape.compiler.lowering.builder import Scope, Unsupported
@@ -13,9 +12,15 @@ from tape.compiler.lowering.moves import part
 from tape.compiler.lowering.reductions import reduce
 from tape.compiler.lowering.state import TINY, State, lowers, restrided, steps
 from tape.compiler.native import blas
-from tape.compiler.native.routines import BlasProduct, LongProduct, Matrices, Product
+from tape.compiler.native.routines import (
+    BlasProduct,
+    LongProduct,
+    Matrices,
+    Multiplication,
+    Product,
+)
 from tape.compiler.nodes import ROUTINE, Node, Ref, code_of
-from tape.core.symbols import Place
+from tape.core.symbols import Layout, Place
 
 _PANEL_BYTES = 1 << 16
 """While the right-hand matrix is this small, BLAS's set-up and packing cost more than they gain."""
@@ -80,32 +85,40 @@ def _as_sum(state: State, number: int, x: Place, y: Place, dtype: str) -> None:
     reduce(state, number, "add", terms, (rank + 1,))
 
 
-def _by_routine(state: State, number: int, x: Place, y: Place, dtype: str) -> None:
-    result = state.whole(number)
-    (m, k), n, size = x[2].shape[-2:], y[2].shape[-1], result[2].dtype.itemsize
-    long = math.prod(result[2].shape) == m * n <= 2 * _PANEL_BYTES // size and k >= 8 * max(
-        m, n, 64
-    )
-    small = long or k * n * size <= _PANEL_BYTES or min(m, n) <= 16
-    if small and blas.find() and (m, k, n) not in state.products:
-        small = len(state.products) < _MOST_SIZES
-    if small:
+def _choose(state: State, result: Layout, m: int, k: int, n: int) -> type[Multiplication]:
+    size = result.dtype.itemsize
+    kind: type[Multiplication] = Product
+    if result.size == m * n <= 2 * _PANEL_BYTES // size and k >= 8 * max(m, n, 64):
+        kind = LongProduct
+    elif min(m, n) > 16 and k * n * size > _PANEL_BYTES:
+        kind = BlasProduct
+    if blas.find() and (m, k, n) not in state.products and len(state.products) >= _MOST_SIZES:
+        kind = BlasProduct
+    if kind is not BlasProduct:
         state.products.add((m, k, n))
     elif not blas.find():
         raise Unsupported
+    return kind
+
+
+def _by_routine(state: State, number: int, x: Place, y: Place, dtype: str) -> None:
+    result = state.whole(number)
+    (m, k), n = x[2].shape[-2:], y[2].shape[-1]
+    kind = _choose(state, result[2], m, k, n)
 
     def left_fits(a: Matrices) -> bool:
-        return small or a.suits_blas
+        return kind is not BlasProduct or a.suits_blas
 
-    def right_fits(b: Matrices) -> bool:  # few rows do not repay packing it in every call
-        return b.strides[-1] == 1 or m >= 32 or long if small else b.suits_blas
+    def right_fits(b: Matrices) -> bool:
+        if kind is Product and m < 32:  # so few rows do not repay packing it in every call
+            return b.strides[-1] == 1
+        return left_fits(b)
 
     a, left = matrices(state, x, stack_frame(result, m, k), left_fits)
     b, right = matrices(state, y, stack_frame(result, k, n), right_fits)
     frame = stack_frame(result, m, n)
-    out = Matrices(frame.domain, steps(result[2], frame, size))
-    routine = (BlasProduct if not small else LongProduct if long else Product)(
-        dtype, left, right, out
+    out = Matrices(frame.domain, steps(result[2], frame, result[2].dtype.itemsize))
+    node = Node(
+        ROUTINE, "matmul", dtype, result[2].size, (a, b), attr=kind(dtype, left, right, out)
     )
-    node = Node(ROUTINE, "matmul", dtype, result[2].size, (a, b), attr=routine)
     state.hold(number, state.builder.once(node))

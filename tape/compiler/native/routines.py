@@ -101,7 +101,7 @@ class Routine:
 
 
 @dataclass(frozen=True)
-class _Multiplication(Routine):
+class Multiplication(Routine):
     left: Matrices
     right: Matrices
     result: Matrices
@@ -115,7 +115,7 @@ class _Multiplication(Routine):
         return *self.left.shape[-2:], self.result.shape[-1]
 
 
-class Product(_Multiplication):
+class Product(Multiplication):
     """By `product.h`. It can be part of a band, as a call of BLAS cannot."""
 
     name = "small matrix product"
@@ -126,7 +126,7 @@ class Product(_Multiplication):
 
     @property
     def fewest_rows(self) -> int:
-        return 1 if len(self.result.shape) > 2 else 96
+        return 1 if len(self.result.shape) > 2 else 96  # so that packing is repaid
 
     @property
     def rows(self) -> list[Rows | None]:
@@ -172,7 +172,7 @@ class LongProduct(Product):
         return [start, self._call(f"{self.sizes[0]}, hi - lo, !first")]
 
 
-class BlasProduct(_Multiplication):
+class BlasProduct(Multiplication):
     name = "BLAS gemm"
 
     def on_one(self, tiled: bool, n: Numbers) -> list[str]:

@@ -7,32 +7,42 @@ typedef KERNEL((*kernel));
 typedef struct {
     const word *band;
     i8 worker, workers;
+    char *taken; /* a flag for each lane */
 } share;
 
-enum { POOL, POOL_SIZE, LANES, UNITS, TILE, STEPS, HEADER };
+enum { POOL, POOL_SIZE, THREADS, LANES, UNITS, TILE, STEPS, HEADER };
 
-/* See Note [Bands]. */
-static void run_lane(const word *band, i8 lane) {
+/* See Note [Bands]. A tile's scratch memory, which alone moves with the units, is the worker's. */
+static void run_lane(const word *band, i8 lane, i8 worker) {
     i8 lanes = band[LANES].i8, units = band[UNITS].i8, tile = band[TILE].i8;
     i8 start = units * lane / lanes, stop = units * (lane + 1) / lanes;
     for (i8 lo = start; lo < stop; lo += tile) {
         const word *step = band + HEADER;
         for (i8 left = band[STEPS].i8; left; left--) {
             i8 scale = step[1].i8, count = step[2].i8;
-            const word *given = step + 3, *per_lane = given + count, *per_unit = per_lane + count;
+            const word *given = step + 3, *apart = given + count, *per_unit = apart + count;
             word w[count];
-            for (i8 k = 0; k < count; k++)
-                w[k].i8 = given[k].i8 + lane * per_lane[k].i8 - lo * per_unit[k].i8;
+            for (i8 k = 0; k < count; k++) {
+                i8 copy = per_unit[k].i8 ? worker : lane;
+                w[k].i8 = given[k].i8 + copy * apart[k].i8 - lo * per_unit[k].i8;
+            }
             ((kernel)step[0].at)(w, lo * scale, MIN(lo + tile, stop) * scale, lo == start);
             step = per_unit + count;
         }
     }
 }
 
+/* Its own lanes first, whose rows it may have in cache. Then, from the end, those not yet begun. */
 static void *run_share(void *argument) {
     const share *own = argument;
-    for (i8 lane = own->worker; lane < own->band[LANES].i8; lane += own->workers)
-        run_lane(own->band, lane);
+    const i8 lanes = own->band[LANES].i8;
+    const i8 start = lanes * own->worker / own->workers;
+    const i8 count = lanes * (own->worker + 1) / own->workers - start;
+    for (i8 k = 0; k < lanes; k++) {
+        i8 lane = k < count ? start + k : (start + count - 1 - k + lanes) % lanes;
+        if (!__atomic_test_and_set(own->taken + lane, __ATOMIC_RELAXED))
+            run_lane(own->band, lane, own->worker);
+    }
     return 0;
 }
 
@@ -40,23 +50,21 @@ static void *run_share(void *argument) {
    it has a pool, that runs our kernels too, with as many threads as the user now allows it. */
 KERNEL(run_band) {
     int (*pool)(int, void *, void *, int) = w[POOL].at, (*pool_size)(void) = w[POOL_SIZE].at;
-    i8 workers = pool ? MAX(MIN(w[LANES].i8, pool_size()), 1) : w[LANES].i8;
+    const i8 workers = pool ? MAX(MIN(w[THREADS].i8, pool_size()), 1) : w[THREADS].i8;
+    char taken[w[LANES].i8];
+    __builtin_memset(taken, 0, sizeof taken);
     share shares[workers];
-    for (i8 k = 0; k < workers; k++) shares[k] = (share){w, k, workers};
+    for (i8 k = 0; k < workers; k++) shares[k] = (share){w, k, workers, taken};
     if (pool && workers > 1) {
         pool(workers, run_share, shares, sizeof(share));
         return 0;
     }
     pthread_t threads[workers];
-    int failed[workers];
-    for (i8 k = 1; k < workers; k++) failed[k] = pthread_create(threads + k, 0, run_share, shares + k);
+    i8 started = 1;
+    while (started < workers && !pthread_create(threads + started, 0, run_share, shares + started))
+        started++;
     run_share(shares);
-    for (i8 k = 1; k < workers; k++) {
-        if (failed[k])
-            run_share(shares + k);
-        else
-            pthread_join(threads[k], 0);
-    }
+    while (--started) pthread_join(threads[started], 0);
     return 0;
 }
 

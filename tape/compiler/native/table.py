@@ -109,7 +109,7 @@ class Table:
         words += self._link(Band, False)[0], 0
         start = len(words)
         words += (found.pool, found.pool_size) if found else (0, 0)
-        words += band.lanes, band.units, band.tile, len(band.steps)
+        words += band.threads, band.lanes, band.units, band.tile, len(band.steps)
         for step in band.steps:
             address, numbers = self._link(step.kernel, True)
             words += address, step.kernel.extent // band.units, len(step.operands) + len(numbers)
