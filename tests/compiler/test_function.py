@@ -508,6 +508,7 @@ class TestNumbers:
             (200, 10, 10),
             (10, 700, 10),
             (20, 3000, 7),
+            (203, 90, 75),
             (40, 33, 50),
             (150, 140, 130),
         ]
@@ -515,7 +516,10 @@ class TestNumbers:
         pairs = [(rng.random((2, m, k), dtype), rng.random((k, n), dtype)) for m, k, n in sizes]
 
         def f(pairs):
-            return [(a[0] @ b, b.T @ a.mT, a[1, ::-1, ::2] @ b[::2], a @ b[:, 0]) for a, b in pairs]
+            return [
+                (a[0] @ b, b.T @ a.mT, a[1, ::-1, ::2] @ b[::2], a @ b[:, 0], a[0].copy("F") @ b)
+                for a, b in pairs
+            ]
 
         for ours, theirs in zip(tape.function(f)(pairs), f(pairs), strict=True):
             for a, b in zip(ours, theirs, strict=True):

@@ -1,6 +1,6 @@
-/* exp and tanh as straight code, which vectorises with the loop around it on any C library. They are
-   within 1.5 and 3 ulp, and unlike glibc's they have no slow path: a masked softmax underflows in
-   half of its elements.
+/* exp and tanh as straight code, which vectorises with the loop around it on any C library. They
+   are within 1.5 and 3 ulp, and unlike glibc's they have no slow path: a masked softmax underflows
+   in half of its elements.
 
    x = n ln 2 + r, and exp(r) - 1 is its Taylor series, with enough terms for |r| <= ln(2) / 2. */
 

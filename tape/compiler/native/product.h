@@ -17,7 +17,8 @@ INLINE void NAME(tile)(const int height, const int width, i8 rows, i8 depth, con
         _Pragma("GCC unroll 3") for (int j = 0; j < vectors; j++) total[i][j] = (V){0};
     }
     if (depth > 32)
-        _Pragma("GCC unroll 8") for (int i = 0; i < height; i++) __builtin_prefetch(c + i * c_row + width - 1, 1);
+        _Pragma("GCC unroll 8") for (int i = 0; i < height; i++)
+            __builtin_prefetch(c + i * c_row + width - 1, 1);
     _Pragma("GCC unroll 1") for (i8 k = 0; k < depth; k++) { /* any more, and gcc spills the tile */
         const V *across = (const V *)(b + k * b_step);
         _Pragma("GCC unroll 8") for (int i = 0; i < height; i++) {
@@ -61,8 +62,18 @@ INLINE void NAME(panel)(const int height, const int width, const int packs, i8 r
         b = packed, b_step = padded;
     }
     for (i8 i = 0; i < rows; i += height, a += a_tile)
-        NAME(tile)(height, width, rows - i, depth, a, a_row, a_step, b, b_step, c + i * c_row, c_row,
-                   adds);
+        NAME(tile)(height, width, rows - i, depth, a, a_row, a_step, b, b_step, c + i * c_row,
+                   c_row, adds);
+}
+
+/* A block of a transposed a, tile by tile. Its terms would otherwise each be on another line. */
+INLINE void NAME(pack_tiles)(const int height, i8 rows, i8 depth, const T *a, i8 a_step, T *to) {
+    for (i8 k = 0; k < depth; k++, a += a_step, to += height) {
+        i8 i = 0;
+        for (; i + height <= rows; i += height)
+            __builtin_memcpy(to + i * DEPTH, a + i, height * sizeof(T));
+        for (i8 r = i; r < rows; r++) to[i * DEPTH + r - i] = a[r];
+    }
 }
 
 /* Of an (m, k) by (k, n) product, the first `rows` rows and `terms` terms; added to c if `adds`. */
@@ -81,25 +92,17 @@ INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, i8 terms,
         for (i8 done = 0; done < terms; done += DEPTH) {
             const i8 depth = MIN(DEPTH, terms - done), tall = MIN(block, rows - top);
             const T *left = a + top * a_row + done * a_step, *right = b + done * b_step;
-            if (packs_a) {
-                for (i8 t = 0; t < depth; t++) {
-                    const T *from = left + t * a_step;
-                    i8 i = 0;
-                    for (; i + height <= tall; i += height)
-                        __builtin_memcpy(packed + i * DEPTH + t * height, from + i, height * sizeof(T));
-                    for (i8 r = i; r < tall; r++) packed[i * DEPTH + t * height + r - i] = from[r];
-                }
-                left = packed;
-            }
-            const i8 a_tile = packs_a ? height * DEPTH : height * a_row, step = packs_a ? height : a_step;
-            T *out = c + top * c_row;
+            if (packs_a) NAME(pack_tiles)(height, tall, depth, left, a_step, packed), left = packed;
+            const i8 a_tile = height * (packs_a ? DEPTH : a_row), step = packs_a ? height : a_step;
             const i8 rest = n - n % width;
+            T *out = c + top * c_row;
             for (i8 j = 0; j < rest; j += width)
                 NAME(panel)(height, width, packs, tall, depth, left, a_tile, a_row, step,
                             right + j * b_column, b_step, b_column, out + j, c_row, adds || done);
             if (n % width)
                 NAME(panel)(height, n % width, packs, tall, depth, left, a_tile, a_row, step,
-                            right + rest * b_column, b_step, b_column, out + rest, c_row, adds || done);
+                            right + rest * b_column, b_step, b_column, out + rest, c_row,
+                            adds || done);
         }
 }
 
