@@ -144,9 +144,8 @@ class Trace:
         indices = given[1 + (name in WRITES) :] if name != "written_last" else given
         by_mask = name in _INDEXING and any(x.dtype == bool for x in indices)
         general = not self._defers or name == "opaque" or PRIMITIVES[name].op.kind is Kind.GENERAL
-        if not general and not (
-            by_mask and (name not in WRITES or getattr(given[1], "size", 1) != 1)
-        ):
+        counts = by_mask and (name not in WRITES or getattr(given[1], "size", 1) != 1)
+        if not general and not counts:
             try:
                 result = layouts.rehearse(name, given, attrs)
             except Exception:  # zeros may be at fault, so let the values decide
@@ -322,15 +321,8 @@ class Trace:
         self.graph = Graph()
         self._values = Values(self.graph)
         del self._value_of, self.streams, self.residence
-        for held in (
-            self.variables,
-            self.flags,
-            self.shown,
-            self._results,
-            self._constants,
-            self.dropped,
-        ):
-            held.clear()
+        self.variables, self.flags, self.shown = {}, {}, []
+        self._results, self._constants, self.dropped = {}, {}, set()
 
     # The Backend protocol.
 

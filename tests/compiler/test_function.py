@@ -369,6 +369,21 @@ class TestEffects:
         assert_array_equal([adds(X), box[0]], [2 * X, X + 2])
         assert_array_equal(views(), -X[:2])
 
+    def test_state_that_is_kept_in_attributes_is_updated_eagerly(self):
+        class Walker:
+            def __init__(self):
+                self.x, self.steps = X, 0
+
+            @tape.function
+            def step(self, dx):
+                self.x, self.steps = self.x + dx, self.steps + 1
+
+        walker = Walker()
+        with pytest.warns(RuntimeWarning, match="in an attribute"):
+            walker.step(1.0), walker.step(2.0)
+        assert_array_equal(walker.x, X + 3)
+        assert walker.steps == 2
+
     def test_captured_arrays_are_constants(self):
         data = X.copy()
         f = tape.function(lambda x: x * data)
