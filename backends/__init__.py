@@ -42,7 +42,7 @@ _REGISTERING = threading.RLock()
 
 
 def register_backend(backend: Plugin) -> None:
-    """Make `device=backend.name` available. docs/devices.md says what `backend` must have."""
+    """Make `device=backend.name` available. docs/extending.md says what `backend` needs."""
     name = getattr(backend, "name", None)
     methods = "kernel", "from_host", "to_host"
     missing = [method for method in methods if not callable(getattr(backend, method, None))]

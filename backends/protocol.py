@@ -45,7 +45,7 @@ OPS: dict[str, Traits] = {}
 class Plugin(Protocol):
     """What `register_backend` takes. Its arrays need only a `shape` and a NumPy `dtype`.
 
-    docs/devices.md gives the rules for kernels, and the members that a plug-in may add.
+    docs/extending.md gives the rules for kernels, and the members that a plug-in may add.
     """
 
     name: str

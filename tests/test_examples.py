@@ -32,10 +32,10 @@ def test_the_demo_reaches_the_minimum(tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run_and_print_what_they_say(page, capsys):
-    """A line `print(...)  # text` must print that text."""
-    namespace = {"__name__": "__main__"}
-    for block in BLOCK.findall(page.read_text()):
-        exec(compile(block, page.name, "exec"), namespace)
-        promised = re.findall(r"^ *print\(.*\)  # (.*)$", block, re.MULTILINE)
-        assert capsys.readouterr().out.splitlines() == promised
+def test_a_pages_examples_run_and_print_what_they_say(page):
+    """A line `print(...)  # text` must print that text. Pages add ops, so each has a process."""
+    program = "\n".join(BLOCK.findall(page.read_text()))
+    command = [sys.executable, "-W", "error", "-c", program]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines() == re.findall(r"^ *print\(.*\)  # (.*)$", program, re.MULTILINE)
