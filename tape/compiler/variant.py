@@ -10,14 +10,14 @@ import numpy as np
 
 from tape._variable import Variable
 from tape.backends import Array
+from tape.backends.native import blas
+from tape.backends.native.toolchain import NoCompilerError, find_compiler
 from tape.compiler import devices
 from tape.compiler.arguments import Arguments
 from tape.compiler.capture import Capture
 from tape.compiler.explain import report
 from tape.compiler.graph import Diverged
-from tape.compiler.native import blas
 from tape.compiler.native.program import Program, Workspace
-from tape.compiler.native.toolchain import NoCompilerError, find_compiler
 from tape.compiler.pipeline import schedule
 from tape.compiler.replay import Replay
 from tape.compiler.tracer import Untraceable

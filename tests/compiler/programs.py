@@ -14,9 +14,9 @@ import numpy as np
 
 import tape
 import tape.numpy as tnp
+from tape.backends.native import blas
 from tape.compiler import bands, chunking, inlining
 from tape.compiler.lowering import state
-from tape.compiler.native import blas
 
 # `a`, `b` and `c` are arrays of one shape, or views that broadcast to it.
 ELEMENTWISE = [

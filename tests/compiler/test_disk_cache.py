@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tape.compiler.native import disk_cache, toolchain
+from tape.backends.native import disk_cache, toolchain
 
 PROGRAM = "import tape, numpy as np; print(tape.function(lambda x: np.sum(x * x + 1))(np.ones(9)))"
 
@@ -31,7 +31,7 @@ def test_processes_share_entries_and_rebuild_damaged_ones(cache):
     assert stat.S_IMODE(cache.stat().st_mode) == 0o700
 
     never = """
-from tape.compiler.native import toolchain
+from tape.backends.native import toolchain
 toolchain._compile = lambda jobs: 1 / 0 if jobs else []
 """
     assert start(never + PROGRAM).communicate()[0] == "18.0\n"

@@ -12,7 +12,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tape
-from tape.compiler.native import blas
+from tape.backends.native import blas
 
 {setting}
 def loss(w, x):

@@ -11,10 +11,11 @@ from functools import cache, partial
 import numpy as np
 
 from tape.backends import HOST, Array
+from tape.backends.native import toolchain
 from tape.compiler.bands import Band
 from tape.compiler.graph import Diverged, Graph
 from tape.compiler.lowering import output_layout
-from tape.compiler.native import sources, toolchain
+from tape.compiler.native import sources
 from tape.compiler.native.host_steps import HostStep
 from tape.compiler.native.table import Table
 from tape.compiler.nodes import Node

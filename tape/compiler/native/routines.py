@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from tape.backends import Shape
+from tape.backends.native import blas
 from tape.compiler.kernels import Rows
-from tape.compiler.native import blas
 from tape.compiler.nodes import span
 
 Numbers = Callable[[int], str]

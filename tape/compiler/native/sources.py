@@ -10,11 +10,11 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from tape.backends.native.toolchain import has_vector_form
 from tape.compiler.expressions import LIBM
 from tape.compiler.kernels import Loop
 from tape.compiler.native.loops import INLINE_FUNCTIONS, loop_source
 from tape.compiler.native.routines import Product
-from tape.compiler.native.toolchain import has_vector_form
 from tape.compiler.nodes import itemsize
 
 Use = tuple[Any, bool]

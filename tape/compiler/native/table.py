@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 
 from tape.backends import HOST, Array
+from tape.backends.native import blas
 from tape.compiler.arena import Plan
 from tape.compiler.bands import Band
 from tape.compiler.kernels import Step
-from tape.compiler.native import blas
 from tape.compiler.nodes import DATA, NUMBER, Node, itemsize
 
 _STRETCH_WORK = 1 << 30

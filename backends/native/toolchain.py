@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from tape.compiler.native import blas, disk_cache
+from tape.backends.native import blas, disk_cache
 
 # Nothing here lets the compiler change a result. Contraction is off, so a value that two kernels
 # both compute has the same bits in both, and `x == max(x)` still finds the maximum.
