@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -204,7 +205,7 @@ def _run_collapsed(
     op: Op, call: Function, arguments: Any, sources: Mapping[GradientTape, Callable[[], Any]]
 ) -> Any:
     """`call(arguments)` as one entry on each tape. Its source gives the arguments again."""
-    since = next_id()
+    since, settings = next_id(), _Settings(np.getbufsize(), np.geterr())
     with recording.inside(replace(recording.frame(), frozen_before=since)):
         result = nest.map_leaves(_renewed, call(arguments))
     outputs = [y for y in nest.leaves(result) if isinstance(y, Tensor)]
@@ -215,9 +216,25 @@ def _run_collapsed(
             stretch, solo = Stretch(tape, since, outputs), recording.frame().solo is tape
             checksums = of_result, _saved_checksum(stretch)
             totals = (_totals(outputs), _totals(stretch.saved)) if tape.device else ()
-            replay = _Replay(op.name, call, source, argument_ids, checksums, totals, solo)
+            replay = _Replay(op.name, call, source, argument_ids, checksums, totals, solo, settings)
             stretch.collapse(op, replay)
     return result
+
+
+@dataclass(slots=True)
+class _Settings:
+    """NumPy's, which a backward pass changes. The size of its buffers decides how a sum rounds."""
+
+    buffer_size: int
+    errors: Mapping[str, Any]
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """Code may catch a floating-point error, but has given its warnings already."""
+        raising = {kind: how for kind, how in self.errors.items() if how == "raise"}
+        with np.errstate(**raising):
+            np.setbufsize(self.buffer_size)
+            yield
 
 
 @dataclass(slots=True)
@@ -234,16 +251,18 @@ class _Replay:
     """The same, for what is on devices."""
     solo: bool
     """Whether shortcuts were taken, which save some values in another form."""
+    settings: _Settings
 
     def __call__(self, all_g: Sequence[Dense | None], ids: Sequence[int], exact: bool) -> list[Any]:
         # Arguments are replaced by new values, so that the same Tensor in a closure counts apart.
-        arguments = nest.map_leaves(_renewed, self.source())
+        with self.settings.restored():
+            arguments = nest.map_leaves(_renewed, self.source())
         stand_ins = [x for x in nest.leaves(arguments) if isinstance(x, Tensor)]
         self._require(len(stand_ins) == len(self.argument_ids))
         origins = {x._id: i for x, i in zip(stand_ins, self.argument_ids, strict=True) if i in ids}
         origins |= {i: i for i in ids}
         tape = tape_over(ids, self.solo)
-        with recording.opened(tape):
+        with recording.opened(tape), self.settings.restored():
             for x in stand_ins:
                 if x._id in origins:
                     tape.watch(x)

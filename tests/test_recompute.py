@@ -200,3 +200,24 @@ def test_what_a_second_run_cannot_honour_raises():
     with pytest.raises(tape.NotWatchedError, match="inside recompute"):
         t.gradient(y, inner[0])
     assert_close(t.gradient(y, x), 12)
+
+
+def test_a_second_run_rounds_a_buffered_sum_as_the_first_did():
+    def total(x):
+        return x.T[::-1].sum()  # NumPy adds this up one buffer at a time
+
+    for x in np.random.default_rng(0).normal(size=(10, 96, 96)):
+        assert_close(grad(recompute(total))(x), np.ones_like(x))
+        thrice = grad(lambda x: iterate(lambda i, s: s * 0 + total(s), x, 3)[0, 0])
+        assert_close(thrice(x), np.full_like(x, x.size**2))
+
+
+def test_a_second_run_may_catch_a_floating_point_error_as_the_first_did():
+    def f(x):
+        try:
+            return np.log(x).sum()
+        except FloatingPointError:
+            return (3 * x).sum()
+
+    with np.errstate(divide="raise"):
+        assert_close(grad(recompute(f))(np.array([0.0, 1.0])), [3, 3])
