@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tape.backends.device.adapter import Device
 
 __all__ = [
+    "DEVICE_SUPPORT",
     "HOST",
     "HOST_TYPES",
     "LARGE",
@@ -36,6 +37,9 @@ __all__ = [
     "may_have_devices",
     "register_backend",
 ]
+
+DEVICE_SUPPORT: list[str] = []
+"""Modules of higher layers that only a device needs. They load with the first one."""
 
 _DEVICES: "dict[str, Device]" = {}
 _REGISTERING = threading.RLock()
@@ -60,7 +64,8 @@ def register_backend(backend: Plugin) -> None:
 
 
 def _add(plugin: Plugin) -> None:
-    importlib.import_module("tape.ops.lowering")  # only a device needs it
+    for module in DEVICE_SUPPORT:
+        importlib.import_module(module)
     adapter = importlib.import_module("tape.backends.device.adapter")
     _DEVICES[plugin.name] = adapter.Device(plugin)
 

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from tape.backends import HOST, Array, Backend, Kernel, backend_named, backend_of
+from tape.backends import DEVICE_SUPPORT, HOST, Array, Backend, Kernel, backend_named, backend_of
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.core.placement import device_of
 from tape.core.tensor import Tensor
 from tape.errors import TapeError
+
+DEVICE_SUPPORT.append("tape.ops.lowering")
 
 route: Callable[..., Kernel] = cache(partial)
 """One object for each way between devices, so that equal calls have equal attributes."""

@@ -1,10 +1,8 @@
 """ndarray's operators, methods and attributes, and NumPy's two protocols, installed on Tensor."""
 
-import importlib
 import inspect
 import operator
 from collections.abc import Iterator
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,9 +18,16 @@ from tape.ops.creation import TAKE_LIKE
 from tape.ops.dispatch import FUNCTIONS, Function
 from tape.ops.products import matmul_
 from tape.ops.shape import outline, reshape_, transpose_
-from tape.ops.sparse_operands import operate
 
 _OPERANDS = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, range)
+
+FOREIGN_OPERATORS: list[Function] = []
+"""For operands that are no arrays. Each takes `(name, x, y)`, and may return NotImplemented."""
+
+
+def _foreign(name: str, x: Any, y: Any) -> Any:
+    results = (handle(name, x, y) for handle in FOREIGN_OPERATORS)
+    return next((result for result in results if result is not NotImplemented), NotImplemented)
 
 
 def _is_operand(value: Any) -> bool:
@@ -38,7 +43,7 @@ def _binary(name: str, ufunc: np.ufunc) -> Function:
     def general(x: Any, y: Any) -> Any:
         if x is y and ufunc is np.multiply and x.dtype.kind == "f":
             return ops.square(x)  # its gradient takes one pass, not three
-        return operation(x, y) if _is_operand(x) and _is_operand(y) else operate(name, x, y)
+        return operation(x, y) if _is_operand(x) and _is_operand(y) else _foreign(name, x, y)
 
     # On scalars Python's operators are ten times as fast as ufuncs.
     return shortcuts.binary(operation, getattr(operator, f"__{name}__"), general)
@@ -78,7 +83,7 @@ for _name, _ufunc in {
 
 
 def _matmul(x: Any, y: Any) -> Any:
-    return matmul_(x, y) if _is_operand(y) and _is_operand(x) else operate("matmul", x, y)
+    return matmul_(x, y) if _is_operand(y) and _is_operand(x) else _foreign("matmul", x, y)
 
 
 _install_arithmetic("matmul", _matmul)
@@ -147,11 +152,6 @@ class _Methods:
         if func in TAKE_LIKE and recording.device_of(self._data):
             kwargs = {**kwargs, "device": kwargs.get("device") or self.device}
         return dispatch.call(func, args, kwargs)
-
-    def __array_namespace__(self: Any, /, *, api_version: str | None = None) -> ModuleType:
-        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
-            raise ValueError(f"tape.array_api has versions up to 2024.12, not {api_version!r}.")
-        return importlib.import_module("tape.array_api")
 
     def __iter__(self: Any) -> Iterator[Tensor]:
         if not self.ndim:

@@ -9,7 +9,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "ops")):
     __path__.append(_os.path.dirname(__path__[0]))
 
 import tape.gradients  # noqa: F401 (defines every op and attaches its rules)
-from tape import _einops
+from tape import _einops, _interop  # noqa: F401 (completes Tensor)
 from tape._adopt import adopt
 from tape._custom import custom_gradient
 from tape._dlpack import from_dlpack

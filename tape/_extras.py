@@ -16,6 +16,6 @@ def require(module: str, extra: str) -> ModuleType:
             raise
         raise TapeError(
             f"This needs {module}, but {package} is not installed. "
-            f"Install the extra: pip install 'tape[{extra}]'."
+            f"Install the extra tape[{extra}] from tape's source, or run `pip install {package}`."
         ) from error
     return importlib.import_module(module)

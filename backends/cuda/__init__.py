@@ -22,20 +22,22 @@ def full_name(name: str) -> str:
 
 load = importlib.import_module
 
+_GET_CUPY = (
+    "For a CUDA 13 driver run `pip install -U 'cupy-cuda13x[ctk]'`, which is what the extra "
+    "tape[cuda13] adds. For CUDA 12, they are 'cupy-cuda12x[ctk]' and tape[cuda12]."
+)
+
 
 def _cupy() -> Any:
     try:
         cupy = load("cupy")
     except ImportError as error:
         state = "is not installed" if error.name == "cupy" else f"cannot be imported ({error})"
-        raise TapeError(
-            f"The device 'cuda' needs CuPy, which {state}. Install the extra for your driver: "
-            "pip install 'tape[cuda12]' or pip install 'tape[cuda13]'."
-        ) from error
+        raise TapeError(f"The device 'cuda' needs CuPy, which {state}. {_GET_CUPY}") from error
     if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
         raise TapeError(
             f"The device 'cuda' needs CuPy {_OLDEST_CUPY} or later, not {cupy.__version__}. "
-            "Upgrade it: pip install -U 'tape[cuda12]' or pip install -U 'tape[cuda13]'."
+            f"{_GET_CUPY}"
         )
     return cupy
 
@@ -64,5 +66,5 @@ def _count_cards(runtime: Any) -> int:
             ) from error
         raise TapeError(
             f"CUDA could not start ({error}). The driver is for CUDA {version // 1000}: update it, "
-            "or install the extra that matches it, 'tape[cuda12]' or 'tape[cuda13]'."
+            f"or replace CuPy. {_GET_CUPY}"
         ) from error
