@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench gpu-check lint types format clean
+.PHONY: demo test tutorials bench gpu-check lint types format clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/lynx_hare.py
 
 test: lint types
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
+# Runs the notebooks again, and stores their outputs in them.
+tutorials: $(VENV)/.tutorials
+	$(BIN)/python docs/tutorials/run.py
 
 # Compares with whichever of torch, autograd and jax are installed in the environment.
 bench: $(VENV)/.scipy
