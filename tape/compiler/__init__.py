@@ -1,7 +1,7 @@
 """`tape.function`. docs/compiler.md is its map; the modules read best in this order.
 
 function     choosing between a trace that fits, a new one, and none
-arguments    a call's signature
+arguments    a call's signature, with the `attributes` of objects
 capture      one run on symbols: `tracer`, with `layouts`, `floats`, `reach` and `randomness`
 graph        what that leaves
 replay       running it through NumPy

@@ -17,7 +17,7 @@ from tape._variable import Variable
 from tape.backends import Array
 from tape.compiler.arguments import Arguments, Sources
 from tape.compiler.capture import Capture, Outcome, capture
-from tape.compiler.tracer import Untraceable
+from tape.compiler.graph import Untraceable
 from tape.core import nest, recording, storage
 from tape.core.backward import backward_within
 from tape.core.gradient_tape import GradientTape

@@ -16,18 +16,17 @@ from tape._tape import surfacing_our_errors
 from tape._variable import Variable
 from tape.backends import HOST, HOST_TYPES, DeviceArray
 from tape.compiler.arguments import Arguments, Sources
+from tape.compiler.attributes import restoring
 from tape.compiler.dead_code import remove_dead_calls
 from tape.compiler.floats import number
-from tape.compiler.graph import Graph
+from tape.compiler.graph import Graph, Untraceable
 from tape.compiler.layouts import form_of
 from tape.compiler.randomness import Streams, refuse_draw
-from tape.compiler.reach import has_attributes
-from tape.compiler.tracer import FAILS_LATE, Trace, Untraceable
+from tape.compiler.tracer import FAILS_LATE, Trace
 from tape.core import nest, recording
 from tape.core.symbols import Form, Symbol
 from tape.core.tensor import Tensor, current, wrap
 from tape.errors import NoGradientError
-from tape.ops.dispatch import tensors_in
 from tape.ops.indexing import ALIASES_ROW
 
 Builder = Callable[[Sequence[Any]], Any]
@@ -84,7 +83,7 @@ def _capture(
         trace=trace,
     )
     try:
-        with _undoing(arguments.objects), recording.inside(frame), surfacing_our_errors():
+        with restoring(arguments.objects), recording.inside(frame), surfacing_our_errors():
             pairs = zip(arguments.leaves, arguments.arrays, strict=True)
             leaves = [_stand_in(trace, leaf, array) for leaf, array in pairs]
             with _following(arguments.sources, leaves) as moves:
@@ -100,22 +99,6 @@ def _capture(
     finally:
         streams.put_back()
         trace.close()
-
-
-@contextmanager
-def _undoing(objects: Sequence[Any]) -> Iterator[None]:
-    """If the trace is abandoned, or leaves a symbol on an argument, put its attributes back."""
-    before = [(vars(x), dict(vars(x))) for x in objects if has_attributes(x)]
-    try:
-        yield
-        new = [v for now, then in before for k, v in now.items() if v is not then.get(k)]
-        if any(isinstance(x._data, Symbol) for x in tensors_in(new) if type(x) is not Variable):
-            raise Untraceable("it keeps a result in an attribute (use a Variable, or return it)")
-    except BaseException:
-        for now, then in before:
-            now.clear()
-            now.update(then)
-        raise
 
 
 def _run(

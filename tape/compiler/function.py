@@ -15,11 +15,11 @@ from tape._variable import MAKES_VARIABLES
 from tape.compiler import explain
 from tape.compiler.adjoint import Adjoint, open_tapes, sources_of
 from tape.compiler.arguments import Arguments, Counter
+from tape.compiler.attributes import Attributes
 from tape.compiler.capture import capture
-from tape.compiler.graph import Diverged
+from tape.compiler.graph import Diverged, Untraceable
 from tape.compiler.native.program import Workspace
-from tape.compiler.reach import Attributes
-from tape.compiler.tracer import FAILS_LATE, Untraceable
+from tape.compiler.tracer import FAILS_LATE
 from tape.compiler.variant import Variant
 from tape.core.recording import frame
 

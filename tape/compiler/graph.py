@@ -74,3 +74,7 @@ class Diverged(Exception):  # noqa: N818 (it is no error)
 
     def __init__(self, check: int) -> None:
         self.check = check
+
+
+class Untraceable(BaseException):
+    """The function must run eagerly. This is no Exception, so that it cannot catch it itself."""

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from tape.compiler.reach import code_of, names_in, reachable
+from tape.compiler.reach import functions_in, names_in, reachable
 from tape.errors import TapeError
 
 _MAKERS = frozenset({"default_rng", "RandomState", "Generator", "Random", "SystemRandom"})
@@ -24,7 +24,7 @@ class Streams:
     def __init__(self, *roots: Any) -> None:
         found = list(reachable(*_shared_streams(), *roots))
         self._states = {x: state_of(x) for x in found if _is_stream(x)}
-        self.may_make_one = any(not _MAKERS.isdisjoint(names_in(x)) for x in code_of(roots[0]))
+        self.may_make_one = any(not _MAKERS.isdisjoint(names_in(x)) for x in functions_in(roots[0]))
         self.drawn: dict[Any, Any] = {}
         """Those that the graph itself draws from, and their first states."""
 

@@ -16,7 +16,7 @@ from tape._variable import Variable, VariableStorage
 from tape.backends import Array, DeviceArray, DType, Kernel, Shape, backend_of
 from tape.compiler import layouts
 from tape.compiler.device_replay import DeviceValues
-from tape.compiler.graph import WRITES, Call, Graph
+from tape.compiler.graph import WRITES, Call, Graph, Untraceable
 from tape.compiler.randomness import Streams
 from tape.compiler.replay import Values, execute, kernel_for, last_uses
 from tape.compiler.residence import Residence
@@ -38,10 +38,6 @@ _SYMBOLS = frozenset(SYMBOLS)
 _KEEP_ORDER = {"order": "K"}
 _WHOLE = {"window": None, "key": ...}
 _INDEXING = frozenset({"gather", "written_last", "bin_sums", *WRITES})
-
-
-class Untraceable(BaseException):
-    """The function must run eagerly. This is no Exception, so that it cannot catch it itself."""
 
 
 class Trace:
@@ -67,6 +63,7 @@ class Trace:
         self.residence = Residence(self)
         self._values: Values = DeviceValues(self.graph)
         self._done = 0  # calls that have been run
+        self._given: set[int] = set()  # inputs, and single elements of those
         self._results: dict[Any, Sequence[Layout]] = {}
         self._constants: dict[Any, Place] = {}
 
@@ -74,6 +71,7 @@ class Trace:
         """A symbol for what may differ between calls. `array` has no gaps."""
         x = self._new(layouts.dense(array.dtype, array.shape, layouts.dense_order(array), form))
         self.graph.inputs.append(x.place[0])
+        self._given.add(x.place[0])
         self._values[x.place[0]] = array
         return self.residence.put(x, array.backend) if type(array) is DeviceArray else x
 
@@ -122,9 +120,8 @@ class Trace:
                 f"tape.function unrolls loops, and this trace has passed {MOST_CALLS:,} ops. "
                 "Compile one step instead, and run tape.iterate(tape.function(step), state, n)."
             )
-        check = None
-        if name in _INDEXING and any(map(self._varies, places[1 + (name in WRITES) :])):
-            check = self._check(None)
+        may_fail = name in _INDEXING and len(places) > 1 + (name in WRITES)
+        check = self._check(None) if may_fail or (name == "power" and _is_whole(known[0])) else None
         if not known:
             graph.calls.append(Call(name, places, attrs, (), check))
             return None
@@ -210,9 +207,6 @@ class Trace:
         buffers.append(known)
         return SYMBOLS[known.form](self, (len(buffers) - 1, 0, known), None)
 
-    def _varies(self, operand: Any) -> bool:
-        return type(operand) is tuple and operand[0] not in self.graph.constants
-
     def _constant(self, array: Array) -> Place:
         """Its owner may change a plain array, so it is copied: once, and without any repeats."""
         compact = _without_repeats(array)
@@ -233,15 +227,19 @@ class Trace:
         x = place[2]
         form = min(x.form, Form.SCALAR)
         known = layouts.dense(x.dtype, x.shape, layouts.dense_order(x.phantom), form)
-        source = (*place[:2], known) if form else place
+        return self._copy((*place[:2], known) if form else place, known)
+
+    def _copy(self, source: Place, known: Layout) -> Symbol:
         return self._record("copy", (source,), _KEEP_ORDER, (known,))  # type: ignore[no-any-return]
 
     def _view(self, name: str, x: Symbol, attrs: Mapping[str, Any]) -> Any:
         if name == "getitem":
             place, is_scalar = layouts.index(x.place, attrs["key"])
             if is_scalar:
-                known = layouts.dense(x.dtype, (), None, Form.SCALAR)
-                return self._record("copy", (place,), _KEEP_ORDER, (known,))
+                element = self._copy(place, layouts.dense(x.dtype, (), None, Form.SCALAR))
+                if place[0] in self._given:
+                    self._given.add(element.place[0])
+                return element
         elif name == "strided":
             return attrs["window"].of(x)
         elif found := layouts.view(name, x.place[2], tuple(attrs.items())):
@@ -271,8 +269,7 @@ class Trace:
             x = self.residence.symbol(array)
             x = self.adopt(x) if type(x) is np.ndarray else self.copy_of(x.place)
             return self.residence.put(x, array.backend)
-        known = layouts.dense_like(array)
-        return self._record("copy", (self._constant(array),), _KEEP_ORDER, (known,))  # type: ignore[no-any-return]
+        return self._copy(self._constant(array), layouts.dense_like(array))
 
     def shadow(self, variable: Variable) -> Tensor:
         if variable._id not in self.variables:
@@ -288,8 +285,8 @@ class Trace:
         return self._value(array)
 
     def to_host(self, array: Symbol) -> Array:
-        computed = array.place[0] not in self.graph.inputs and type(array) is not Weak
-        if computed and array.dtype.kind in "fc" and not self._is_input_element(array):
+        computed = array.place[0] not in self._given and type(array) is not Weak
+        if computed and array.dtype.kind in "fc":
             self.give_up(  # no other call would pass the guard
                 "it reads a float that it has computed (by `float`, `math`, `.numpy()`, or storing "
                 "it in a plain array: `import tape.numpy as np` makes arrays that can hold it)"
@@ -298,11 +295,6 @@ class Trace:
         check = self._check(np.asarray(value).tobytes())
         self.graph.calls.append(Call("guard", (array.place,), NO_ATTRS, (), check))
         return value
-
-    def _is_input_element(self, x: Symbol) -> bool:
-        last = self.graph.calls[-1]
-        copied = last.name == "copy" and last.results == x.place[:1]
-        return copied and last.operands[0][0] in self.graph.inputs
 
     def _value(self, x: Symbol) -> Array:
         if recording.frame().trace is not self:
@@ -322,7 +314,7 @@ class Trace:
         self._values = Values(self.graph)
         del self._value_of, self.streams, self.residence
         self.variables, self.flags, self.shown = {}, {}, []
-        self._results, self._constants, self.dropped = {}, {}, set()
+        self._results, self._constants, self.dropped, self._given = {}, {}, set(), set()
 
     # The Backend protocol.
 
@@ -353,6 +345,11 @@ class Trace:
         steps = tuple([stride * size for stride in strides])
         seen = layout(flat.dtype, shape, steps, writeable, Form.ARRAY)
         return Symbol(self, (number, start + offset * size, seen), _owner(flat))
+
+
+def _is_whole(result: Layout) -> bool:
+    """NumPy refuses a negative power of an integer."""
+    return result.dtype.kind == "i"
 
 
 def _owner(x: Symbol) -> Symbol:

@@ -16,11 +16,10 @@ from tape.compiler import devices
 from tape.compiler.arguments import Arguments
 from tape.compiler.capture import Capture
 from tape.compiler.explain import report
-from tape.compiler.graph import Diverged
+from tape.compiler.graph import Diverged, Untraceable
 from tape.compiler.native.program import Program, Workspace
 from tape.compiler.pipeline import schedule
 from tape.compiler.replay import Replay
-from tape.compiler.tracer import Untraceable
 from tape.core import storage, writes
 from tape.core.symbols import Form
 from tape.core.tensor import Tensor, wrap

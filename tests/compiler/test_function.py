@@ -1,7 +1,9 @@
 """What a user of `tape.function` can rely on."""
 
+import argparse
 import collections
 import dataclasses
+import enum
 import gc
 import math
 import pickle
@@ -23,6 +25,27 @@ from tape.compiler import tracer, variant
 from tape.compiler.native import table
 
 X = np.array([0.5, -1.0, 2.0, 0.25, 3.0, -0.75])
+COUNTS = tape.tensor(np.arange(5.0))
+Mode = enum.Enum("Mode", "ONE TWO THREE")
+
+
+class Holder:
+    def __init__(self, held):
+        self.held = held
+
+
+class Slotted:
+    __slots__ = ("n",)
+
+    def __init__(self, n):
+        self.n = n
+
+    def __mul__(self, other):
+        return self.n * other
+
+
+class Layers(list):
+    pass
 
 
 def counted(f):
@@ -121,6 +144,39 @@ class TestSignatures:
         assert len(runs) == 1
         model.w *= 2
         assert_allclose([f(model, Grid(1.0)), f(model, Grid(3.0))], [0.2 * X * X, 0.6 * X * X])
+
+    @pytest.mark.parametrize(
+        ("make", "read"),
+        [
+            (lambda n: types.SimpleNamespace(n=n), lambda held: held.n),
+            (lambda n: argparse.Namespace(n=n), lambda held: held.n),
+            (lambda n: Slotted(n), lambda held: held.n),
+            (lambda n: Slotted(n), lambda held: held * 1),
+            (lambda n: Layers([n]), lambda held: held[0]),
+            (lambda n: Holder(n), lambda held: sum(vars(held).values())),
+            (lambda n: Mode(n), lambda held: held.value),
+            (lambda n: lambda: n, lambda held: held()),
+            (lambda n: {n}, min),
+            (lambda n: collections.deque([n]), min),
+            (lambda n: COUNTS[n : n + 1], lambda held: held[0]),
+        ],
+    )
+    def test_a_change_to_any_kind_of_attribute_is_seen(self, make, read):
+        holder, (f, runs) = Holder(None), counted(lambda holder: X * read(holder.held))
+        for n in (1, 2, 3):
+            holder.held = None  # so that the next may take its address
+            holder.held = make(n)
+            assert_array_equal([f(holder), f(holder)], [n * X, n * X])
+        assert len(runs) == 3
+
+    def test_a_change_to_a_slot_or_to_data_of_the_class_is_seen(self):
+        class Scaled(Slotted):
+            __slots__ = ()
+            scale = 1
+
+        x, f = Scaled(1), tape.function(lambda x: X * x.n * x.scale)
+        for x.n, Scaled.scale in (1, 1), (2, 1), (2, 3):
+            assert_array_equal(f(x), X * x.n * x.scale)
 
     def test_floats_compute_as_pythons_do(self):
         def f(h):
@@ -383,6 +439,15 @@ class TestEffects:
             walker.step(1.0), walker.step(2.0)
         assert_array_equal(walker.x, X + 3)
         assert walker.steps == 2
+
+    def test_state_that_is_kept_in_a_slot_is_updated_eagerly(self):
+        @tape.function
+        def step(state, dx):
+            state.n = state.n + dx
+
+        with pytest.warns(RuntimeWarning, match="in an attribute"):
+            step(state := Slotted(X), 1.0)
+        assert_array_equal(state.n, X + 1, strict=True)
 
     def test_captured_arrays_are_constants(self):
         data = X.copy()
@@ -667,3 +732,36 @@ def test_equal_constants_need_not_share_memory_in_both_traces():
     expected = 3 * first + np.random.default_rng(0).normal()
     np.testing.assert_allclose(tape.function(f)(np.full(300, 2.0)), expected)
     assert len(tables) == 2
+
+
+def test_elements_of_an_input_may_be_read_as_floats_at_any_point():
+    def scaled(x):
+        a, b = x[0], x[1]
+        return (x + 1) * float(a) + float(b)
+
+    f, runs = counted(scaled)
+    for x in (X, -X, X):
+        assert_array_equal(f(x), scaled(x))
+    assert len(runs) == 2
+
+
+@pytest.mark.parametrize(
+    ("fails", "error"),
+    [(lambda k: k[np.array([9])], IndexError), (lambda k: 2**-k, ValueError)],
+)
+def test_an_op_raises_where_it_would_eagerly_even_if_its_result_is_unused(fails, error):
+    def catching(k):
+        try:
+            return fails(k)
+        except error:
+            return k + 1
+
+    k = np.arange(6)
+    with pytest.raises(error):
+        tape.function(lambda k: (fails(k), k)[1])(k)
+    with pytest.warns(RuntimeWarning, match="it catches"):
+        assert_array_equal(tape.function(catching)(k), k + 1)
+
+
+def test_a_complex_zero_is_false():
+    assert not tape.function(lambda x: np.logical_and(x, 0j))(X).any()

@@ -34,7 +34,7 @@ class BackendCall:
         self._results = list(
             zip(homes[count:], [checks.buffers[n] for n in call.results], strict=True)
         )
-        self.needs_guards = call.check is not None or call.name == "power"
+        self.needs_guards = call.check is not None
         """Whether it may raise or have an effect, and so must not run after a guard has failed."""
         layouts = [place[2] for place in call.places()] + [x for _, x in self._results]
         self._is_gemm = (

@@ -47,7 +47,7 @@ class Builder:
             self.in_turn(Node(GUARD, "guard", "b1", 0, (condition,), (), check))
 
     def number(self, value: Any, dtype: str) -> Node:
-        key = value, dtype, value == 0 and math.copysign(1, value)
+        key = value, dtype, value == 0 and math.copysign(1, value.real)
         if (node := self._numbers.get(key)) is None:
             try:
                 with np.errstate(all="ignore"):
