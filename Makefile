@@ -1,14 +1,32 @@
 PYTHON ?= python3
-VENV := .venv
+# Each other interpreter has an environment of its own: make test PYTHON=python3.15
+VENV := .venv$(if $(filter-out python3,$(PYTHON)),-$(word 2,$(shell $(PYTHON) -V)))
 BIN := $(VENV)/bin
 
-.PHONY: demo test tutorials bench gpu-check lint types format clean
+# Modules are compiled once, when first imported, and not by pip or by every process again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-oldest suite dist tutorials bench gpu-check lint types format clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/lynx_hare.py
 
-test: lint types
+test: $(VENV)/.test
+	$(MAKE) --no-print-directory -j 3 lint types suite
+
+# The lowest versions that setup.cfg allows. Give PYTHON if python3 is newer than 3.11.
+OLDEST := $(shell sed -nE 's/^ +(numpy|scipy|safetensors|ml_dtypes)>=/\1==/p' setup.cfg)
+test-oldest:
+	$(MAKE) --no-print-directory suite VENV=$(VENV)-oldest PINS="$(OLDEST)"
+
+suite: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
+# The wheel is built from the sdist, which shows that the sdist is whole.
+dist: $(VENV)/.dist
+	rm -rf dist
+	$(BIN)/python -m build
+	$(BIN)/twine check --strict dist/*
 
 # Runs the notebooks again, and stores their outputs in them.
 tutorials: $(VENV)/.tutorials
@@ -54,10 +72,10 @@ format: $(VENV)/.test
 	$(BIN)/ruff check --fix .
 
 clean:
-	rm -rf $(VENV) build *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv .venv-* build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
 # A stamp for each extra that has been installed.
 $(VENV)/.%: setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -e ".[$*]" $(PINS)
 	touch $@

@@ -11,7 +11,8 @@ from tape.backends import cuda
 
 ON_A_CARD = os.environ.get("TAPE_TEST_GPU") == "1"
 
-if sys.platform != "linux":  # where the test extra installs CuPy
+# Even the stand-in needs CuPy, which has no wheels for these. The test extra says the same.
+if not ON_A_CARD and (sys.platform != "linux" or sys.version_info >= (3, 15)):
     collect_ignore_glob = ["*"]
 
 
