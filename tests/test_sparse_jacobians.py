@@ -10,7 +10,7 @@ from tape import TapeError, _sparse, sparse_hessian, sparse_jacobian
 from tests.checks import assert_close
 from tests.op_table import ROWS
 from tests.op_table.rows import Picker
-from tests.test_op_table import Sample, inexact
+from tests.op_table.samples import Sample, inexact
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
 import tape.numpy as tnp
-from tests.compiler.test_function import X, counted
+from tests.compiler.common import X, counted
 
 
 @tape.custom_gradient

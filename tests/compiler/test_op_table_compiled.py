@@ -11,40 +11,51 @@ import tape
 from tape.core import nest
 from tests.op_table import ROWS
 from tests.op_table.rows import Picker
-from tests.test_op_table import Sample, assert_close, dtypes, is_array
+from tests.op_table.samples import Sample, assert_close, dtypes, inexact, is_array, waves
 
 SEED = int(os.environ.get("SEED", 0))
 TOGETHER = int(os.environ.get("TOGETHER", 12))  # rows in one function, to start the compiler less
+COMMUNICATING = "distributed|all_reduce|all_gather|sendrecv"  # and so run eagerly
 
-# These read values into Python or communicate, and so are run eagerly.
-NOT_COMPILED = r"distributed|all_reduce|all_gather|broadcast$|sendrecv"
-COMPILED = [row for row in ROWS if not re.search(NOT_COMPILED, row.id)]
+
+def groups(without):
+    """Rows that are compiled together, each group with its seed."""
+    rows = [row for row in ROWS if not re.search(without, row.id)]
+    starts = range(0, len(rows), TOGETHER)
+    return [pytest.param(rows[k : k + TOGETHER], SEED + k, id=rows[k].id) for k in starts]
 
 
 def results_and_gradients(row, sample, arrays):
     def f(*arrays):
         found = [y for y in nest.leaves(sample.call(row.f, *arrays)) if is_array(y)]
-        return [y for y in found if y.dtype.kind in "fc"], found
+        return inexact(found), found
 
-    y, pullback, found = tape.vjp(f, *arrays, has_aux=True)
-    return found, pullback([np.cos(np.arange(part.size)).reshape(part.shape) for part in y])
+    ys, pullback, found = tape.vjp(f, *arrays, has_aux=True)
+    return found, pullback(waves(ys))
 
 
-@pytest.mark.parametrize("first", range(0, len(COMPILED), TOGETHER), ids=lambda k: COMPILED[k].id)
-def test_rows(first):
-    rows, pick = COMPILED[first : first + TOGETHER], Picker(random.Random(SEED + first))
+def compare(rows, seed, place=np.asarray):
+    """`place` puts an input where the rows are to run."""
+    pick = Picker(random.Random(seed))
     kinds = [pick.choice(*dtypes(row)) for row in rows]
     samples = [Sample.draw(row, pick, dtype) for row, dtype in zip(rows, kinds, strict=True)]
 
     def run(inputs):
         return list(map(results_and_gradients, rows, samples, inputs))
 
-    compiled, inputs = tape.function(run), [sample.arrays for sample in samples]
-    compiled(nest.map_leaves(lambda x: np.asarray(x * x.dtype.type(0.999)), inputs))
+    compiled, arrays = tape.function(run), [sample.arrays for sample in samples]
+    compiled(nest.map_leaves(lambda x: place(np.asarray(x * x.dtype.type(0.999))), arrays))
+    inputs = nest.map_leaves(place, arrays)
     for row, dtype, ours, eager in zip(rows, kinds, compiled(inputs), run(inputs), strict=True):
         for a, b in zip(nest.leaves(ours), nest.leaves(eager), strict=True):
             try:
+                assert a.device == b.device
                 assert_close(a, b, dtype)
             except AssertionError as error:
                 error.add_note(f"in {row.id}")
                 raise
+
+
+@pytest.mark.parametrize(("rows", "seed"), groups(without=f"{COMMUNICATING}|broadcast$"))
+def test_rows(rows, seed):
+    compare(rows, seed)

@@ -20,7 +20,7 @@ from tape.backends import cuda, mpi
 from tape.core import saved
 from tape.testing import check_backend, check_gradients
 from tests.checks import assert_close
-from tests.test_writes_machine import Program, execute
+from tests.core.test_writes_machine import Program, execute
 
 X = np.array([[1.0, -2.0, 3.0], [0.5, 4.0, -1.0]])
 
@@ -35,14 +35,7 @@ def test_random_programs_of_views_and_writes(gpu, guard, monkeypatch):
         def values_are_numpys(self):
             """Checked at the end, with the derivatives."""
 
-        def teardown(self):
-            if not hasattr(self, "steps"):
-                return
-
-            def everything(x, y):
-                arrays, reads = execute(self.steps, x, y)
-                return [a * a for a in arrays[1::2]] + [a.copy() for a in arrays[::2]] + reads
-
+        def check_derivatives(self, everything):
             def derivatives(device):
                 xs = [tape.tensor(x, device=device) for x in self.inputs]
                 ys, pullback = tape.vjp(everything, *xs)

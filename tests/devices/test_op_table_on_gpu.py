@@ -14,7 +14,7 @@ from tape.core import nest
 from tests.devices.conftest import ON_A_CARD
 from tests.op_table import ROWS
 from tests.op_table.rows import Picker
-from tests.test_op_table import Sample, assert_close, dtypes, inexact
+from tests.op_table.samples import Sample, assert_close, dtypes, inexact, waves
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*so it runs on the host")
 
@@ -24,9 +24,6 @@ def observe(row, sample, device, deeply):
 
     def f(*xs):
         return inexact(sample.call(row.f, *xs))
-
-    def waves(ys):
-        return [np.cos(np.arange(y.size)).reshape(y.shape).astype(y.dtype) for y in ys]
 
     def pull(*xs):
         ys, pullback = tape.vjp(f, *xs)

@@ -6,6 +6,6 @@ import pkgutil
 ROWS = [
     row
     for module in pkgutil.iter_modules(__path__)
-    if module.name != "rows"
+    if module.name not in ("rows", "samples")
     for row in importlib.import_module(f"{__name__}.{module.name}").ROWS
 ]

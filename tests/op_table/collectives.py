@@ -1,4 +1,4 @@
-"""In a world of one. tests/training/test_distributed.py starts larger ones."""
+"""In a world of one. tests/distributed/test_distributed.py starts larger ones."""
 
 import numpy as np
 

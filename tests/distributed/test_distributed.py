@@ -39,7 +39,7 @@ def launch(count, *args):
 def test_ranks_get_the_values_and_derivatives_of_one_process(count):
     programs = "values derivatives pruning data_parallel heat compiled on_a_device child".split()
     finished = f"finished: {' '.join(map(str, range(count)))}\n"
-    assert launch(count, "-m", "tests.training.ranks", *programs) == (0, finished)
+    assert launch(count, "-m", "tests.distributed.ranks", *programs) == (0, finished)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_ranks_get_the_values_and_derivatives_of_one_process(count):
     ],
 )
 def test_a_mistake_on_one_rank_ends_the_job(program, count, message):
-    status, output = launch(count, "-m", "tests.training.ranks", program)
+    status, output = launch(count, "-m", "tests.distributed.ranks", program)
     assert status != 0
     assert message in output
     assert "finished:" not in output

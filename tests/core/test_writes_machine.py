@@ -150,13 +150,14 @@ class Program(RuleBasedStateMachine):
             np.testing.assert_allclose(got.numpy(), expected, rtol=1e-12, atol=1e-12, strict=True)
 
     def teardown(self):
-        if not hasattr(self, "steps"):
-            return
-
         def everything(x, y):
             arrays, reads = execute(self.steps, x, y)
             return [a * a for a in arrays[1::2]] + [a.copy() for a in arrays[::2]] + reads
 
+        if hasattr(self, "steps"):
+            self.check_derivatives(everything)
+
+    def check_derivatives(self, everything):
         check_gradients(everything, *self.inputs, order=2)
         x, y = self.inputs
 

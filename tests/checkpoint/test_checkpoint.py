@@ -250,7 +250,7 @@ def train(path, killed_at=None):
 
 
 def test_training_that_is_killed_and_continued_ends_where_an_unbroken_run_does(path):
-    code = f"from tests.training.test_checkpoint import train; train({str(path)!r}, killed_at=7)"
+    code = f"from tests.checkpoint.test_checkpoint import train; train({str(path)!r}, killed_at=7)"
     assert python(code).returncode == -signal.SIGKILL
     unbroken = path.with_name("unbroken")
     assert (train(path), train(unbroken)) == (6, 0)

@@ -10,8 +10,8 @@ from tape import TapeError, Variable, checkpoint, nn, optim
 from tests.checks import assert_close
 from tests.op_table.networks import ROWS
 from tests.op_table.rows import Picker
-from tests.test_op_table import Sample
-from tests.training.test_optim import METHODS, START, stepper
+from tests.op_table.samples import Sample
+from tests.optim.test_optim import METHODS, START, stepper
 
 
 def traced_once(f):
