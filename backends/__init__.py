@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tape.backends.device.array import DeviceArray
 from tape.backends.halves import is_half, is_numeric, kind_of
-from tape.backends.host import HOST, HOST_TYPES
+from tape.backends.host import HOST, HOST_TYPES, sweeps
 from tape.backends.host.elementwise import SHORT_BUFFER
 from tape.backends.host.memory import LARGE
 from tape.backends.protocol import Array, Backend, DType, Kernel, Plugin, Shape
@@ -36,6 +36,7 @@ __all__ = [
     "kind_of",
     "may_have_devices",
     "register_backend",
+    "sweeps",
 ]
 
 DEVICE_SUPPORT: list[str] = []

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, Array, DType, Shape, is_numeric
+from tape.backends import HOST, Array, DType, Shape, is_numeric, sweeps
 from tape.core import nest, storage
 from tape.core.placement import device_of
 from tape.core.tensor import Tensor, wrap
@@ -63,7 +63,9 @@ def filled(home: Any, shape: Shape, dtype: DType, value: Any, laid_out: Array = 
     simple = not isinstance(value, Tensor) and (home is HOST or not np.ndim(value))
     if home is HOST:
         data = HOST.empty(shape, dtype) if laid_out is None else laid_out
-        if simple:
+        if type(value) is bool:
+            sweeps.assign(data, value)
+        elif simple:
             data[...] = value
     elif laid_out is None:
         data = home.full(shape, dtype, value if simple else 0)

@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from tape.backends.host import elementwise, indexing, linalg, memory, reductions
+from tape.backends.host import copies, elementwise, indexing, linalg, memory, reductions
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
 HOST_TYPES = frozenset({np.ndarray, *np.sctypeDict.values()})
 
 _TUNED: dict[str, Kernel] = {
-    "astype": memory.astype,
-    "copy": memory.copy,
-    "reshape": memory.reshape,
+    **copies.KERNELS,
     **elementwise.KERNELS,
     **linalg.KERNELS,
     **reductions.KERNELS,
@@ -45,7 +43,7 @@ class NumPyBackend:
         return memory.empty(shape, dtype)
 
     def copy(self, array: Array, order: str = "K") -> Array:
-        return memory.copy(array, order=order)
+        return copies.copy(array, order=order)
 
     def is_whole(self, array: Array) -> bool:
         """Whether `array` is the owner of its memory, and not a view."""

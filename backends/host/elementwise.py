@@ -5,13 +5,16 @@ the runs depends only on the operands' layouts, so it is worked out once for eac
 """
 
 import math
+import operator
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tape.backends.host import sweeps
 from tape.backends.host.memory import LARGE, empty, in_c_order
+from tape.backends.host.terms import by_squaring, is_small_whole
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
 SHORT_BUFFER = 1024
@@ -40,10 +43,12 @@ def pooled(ufunc: np.ufunc) -> Kernel:
         x, y = operands[0], operands[-1]
         first: Any = (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else type(x)
         if len(operands) == 1:
-            plan = _plan(ufunc, first)
+            sweep, plan = _plans(ufunc, first)
         else:
             second: Any = (y.shape, y.strides, y.dtype) if type(y) is np.ndarray else type(y)
-            plan = _plan(ufunc, first, second)
+            sweep, plan = _plans(ufunc, first, second)
+        if sweep is not None and (out := sweep(*operands)) is not None:
+            return out
         if plan is None:
             return ufunc(*operands)
         run, shape, dtype = plan
@@ -54,8 +59,16 @@ def pooled(ufunc: np.ufunc) -> Kernel:
     return kernel
 
 
+_Plan: TypeAlias = tuple[Callable[..., Any], Shape, DType]
+
+
 @lru_cache(maxsize=4096)
-def _plan(ufunc: np.ufunc, *layouts: Any) -> tuple[Callable[..., Any], Shape, DType] | None:
+def _plans(ufunc: np.ufunc, *layouts: Any) -> tuple[sweeps.Sweep | None, _Plan | None]:
+    sweep = sweeps.plan(ufunc, *layouts)
+    return sweep, None if sweep else _plan(ufunc, *layouts)
+
+
+def _plan(ufunc: np.ufunc, *layouts: Any) -> _Plan | None:
     """How to compute a large result that NumPy would lay out in C order; otherwise None."""
     arrays = [_Layout(*x) for x in layouts if isinstance(x, tuple)]
     types = [x[2] if isinstance(x, tuple) else x for x in layouts]
@@ -132,20 +145,14 @@ def _by_short_buffers(ufunc: np.ufunc, *operands: Array, out: Array) -> None:
 
 _square, _power, _multiply = pooled(np.square), pooled(np.power), pooled(np.multiply)
 _reciprocal = pooled(np.reciprocal)
-_WHOLE_EXPONENTS = frozenset(range(-16, 17)) - {0, 1}
 
 
 def power(x: Array, y: Array) -> Array:
-    """Small whole exponents by squaring, which is many times as fast as the C library's `pow`."""
-    whole = type(y) in (int, float) and y in _WHOLE_EXPONENTS
-    if not whole or x.dtype.char not in "fd" or (y != 2 and x.size < LARGE):
+    if not is_small_whole(y) or x.dtype.char not in "fd" or (y != 2 and x.size < LARGE):
         return _power(x, y)
-    result = base = x if y > 0 else _reciprocal(x)
-    for bit in f"{abs(int(y)):b}"[1:]:
-        result = _square(result) if result is base else np.square(result, out=result)
-        if bit == "1":
-            result *= base
-    return result
+    sweep = None if y == 2 else sweeps.find(operator.pow, x, y)
+    result = sweep and sweep(x, y)
+    return by_squaring(x, y, _reciprocal, _square, _multiply) if result is None else result
 
 
 def _with_row_for_scalar(ufunc: np.ufunc) -> Kernel:
@@ -160,15 +167,28 @@ def _with_row_for_scalar(ufunc: np.ufunc) -> Kernel:
     return extreme
 
 
+def _keep(x: Array, mask: Array) -> Array:
+    return np.where(mask, x, 0)
+
+
 def keep(x: Array, mask: Array) -> Array:
     """`where(mask, x, 0)` without a branch: multiplying the bits by 0 or 1 clears NaN too."""
-    if type(x) is not np.ndarray or x.size < LARGE or x.dtype.char not in "efd":
-        return np.where(mask, x, 0)
+    if type(x) is not np.ndarray or max(x.size, np.size(mask)) < LARGE:
+        return _keep(x, mask)
+    if x.dtype.char not in "efd" or sweeps.find(_keep, x, mask):
+        return sweeps.apply(_keep, x, mask)
     return _multiply(x.view(f"i{x.itemsize}"), mask).view(x.dtype)
 
 
 def share(x: Array, kept: Array, ties: Array) -> Array:
-    return keep(np.where(ties, 0.5 * x, x) if np.count_nonzero(ties) else x, kept)
+    untied = type(ties) is np.ndarray and not np.count_nonzero(ties)
+    return keep(x if untied else np.where(ties, 0.5 * x, x), kept)
+
+
+def where(condition: Array, x: Array, y: Array) -> Array:
+    if type(condition) is not np.ndarray or condition.size < LARGE:
+        return np.where(condition, x, y)
+    return sweeps.apply(np.where, condition, x, y)
 
 
 KERNELS: dict[str, Kernel] = {
@@ -177,4 +197,5 @@ KERNELS: dict[str, Kernel] = {
     "minimum": _with_row_for_scalar(np.minimum),
     "power": power,
     "share": share,
+    "where": where,
 }

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tape.backends.host.memory import LARGE, empty
+from tape.backends.host.sweeps import assign
 from tape.backends.protocol import Array, Kernel
 
 
@@ -31,6 +32,23 @@ def gather(reference: Kernel) -> Kernel:
     return kernel
 
 
+def update(reference: Kernel) -> Kernel:
+    def kernel(x: Array, value: Array, *indices: Array, window: Any, key: Any) -> None:
+        if not indices and type(value) is np.ndarray and value.size >= LARGE:
+            assign_at(x if window is None else window.of(x), key, value)
+        else:
+            reference(x, value, *indices, window=window, key=key)
+
+    return kernel
+
+
+def assign_at(x: Array, key: Any, value: Array) -> None:
+    if type(target := x[key]) is np.ndarray and target.shape == value.shape:
+        assign(target, value)
+    else:
+        x[key] = value
+
+
 def update_add(reference: Kernel) -> Kernel:
     def kernel(x: Array, value: Array, *indices: Array, window: Any, key: Any) -> None:
         rows = window is None and x.itemsize != 2 and _picks_rows(x, indices, key)
@@ -45,5 +63,5 @@ def update_add(reference: Kernel) -> Kernel:
     return kernel
 
 
-IMPROVERS = {"gather": gather, "update_add": update_add}
+IMPROVERS = {"gather": gather, "update": update, "update_add": update_add}
 """Each takes an op's reference code, and falls back on it."""

@@ -46,7 +46,7 @@ class Pool:
         self._idle: defaultdict[int, list[_Block]] = defaultdict(list)
         self._lent: dict[int, tuple[weakref.ref[Any], _Block]] = {}
 
-    def lend(self, shape: Shape, dtype: DType, nbytes: int) -> Array:
+    def lend(self, shape: Shape, dtype: DType, nbytes: int, strides: Shape | None = None) -> Array:
         grain = 1 << max(nbytes.bit_length() - 4, 0)  # eight sizes to an octave
         size = -(-nbytes // grain) * grain
         self.lent_bytes += size
@@ -56,7 +56,7 @@ class Pool:
         except IndexError:
             self._make_room()
             block = _Block.aligned(size)
-        array = np.ndarray(shape, dtype, block)
+        array = np.ndarray(shape, dtype, block, 0, strides)
         loan = weakref.ref(array, self._take_back)
         self._lent[id(loan)] = loan, block
         return array
@@ -85,11 +85,12 @@ class Pool:
 _POOL = Pool(_MOST_IDLE_BYTES)
 
 
-def empty(shape: Shape, dtype: DType) -> Array:
+def empty(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
+    """In C order, or with `strides` that leave no gaps."""
     nbytes = math.prod(shape) * dtype.itemsize
     if not _SMALLEST_BYTES <= nbytes <= _MOST_IDLE_BYTES or dtype.hasobject:
-        return np.empty(shape, dtype)
-    return _POOL.lend(shape, dtype, nbytes)
+        return np.ndarray(shape, dtype, None, 0, strides)
+    return _POOL.lend(shape, dtype, nbytes, strides)
 
 
 def is_lent(array: Array) -> bool:
@@ -100,32 +101,3 @@ def in_c_order(shape: Shape, strides: Shape) -> bool:
     """Whether the axes that an array really steps along run from slowest to fastest."""
     steps = [abs(step) for step, n in zip(strides, shape, strict=True) if step and n > 1]
     return steps == sorted(steps, reverse=True)
-
-
-def copy(x: Array, *, order: Any = "K") -> Array:
-    if x.size < LARGE or not (order == "C" or (order == "K" and _copies_to_c_order(x))):
-        return x.copy(order)
-    out = empty(x.shape, x.dtype)
-    out[...] = x
-    return out
-
-
-def _copies_to_c_order(x: Array) -> bool:
-    return bool(x.flags.c_contiguous) or (0 not in x.strides and in_c_order(x.shape, x.strides))
-
-
-def astype(x: Array, *, dtype: DType) -> Array:
-    if x.size < LARGE or not x.flags.c_contiguous:
-        return x.astype(dtype)
-    out = empty(x.shape, dtype)
-    out[...] = x
-    return out
-
-
-def reshape(x: Array, *, shape: Shape) -> Array:
-    if x.size < LARGE or x.flags.c_contiguous:
-        return x.reshape(shape)
-    try:
-        return x.reshape(shape, copy=False)
-    except ValueError:
-        return copy(x, order="C").reshape(shape)

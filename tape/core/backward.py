@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST_TYPES, SHORT_BUFFER, Array
-from tape.core import recording, storage
+from tape.backends import HOST_TYPES, SHORT_BUFFER, Array, sweeps
+from tape.core import fusion, recording, storage
 from tape.core.gradient_tape import ELEMENT, Call, Detail, Edge, Entry, GradientTape, expand
 from tape.core.op import Kind, Part
 from tape.core.pending import Pending
@@ -218,7 +218,7 @@ class Walk:
                 self.space.clean(g)  # once, and not for each input
             for edge in edges:
                 last = edge is edges[-1]
-                if not (lifted and op.kind is _ELEMENTWISE and self._pass_on(edge, g, last)):
+                if not (lifted and op.kind is _ELEMENTWISE and self._step_large(edge, g, last)):
                     self._step_edge(op.kind, edge, g, lifted, last)
 
     def _finished(self, value_id: int, arrived: Any) -> Dense | None:
@@ -234,11 +234,31 @@ class Walk:
             self.results[value_id] = g.like(g.values)
         return g
 
-    def _pass_on(self, edge: Edge, g: Dense, last: bool) -> bool:
+    def _step_large(self, edge: Edge, g: Dense, last: bool) -> bool:
+        """An elementwise rule in at most one pass over memory, if it can be."""
+        source, shape, dtype, rule, saved = edge
+        # In a trace a negation is fused, and only a late one would cost a pass.
+        if rule is identity or (rule is negate and not recording.frame().trace):
+            self._pass_on(edge, g, last)
+            return True
+        values, totals = g.values, self.pending.totals
+        if self.space.recorded or values.size < sweeps.FEWEST:
+            return False
+        saved, spare = [as_array(x) for x in saved], g.owned and last
+        if 0 in values.strides and values.size not in map(np.size, saved):
+            return False  # there are fewer distinct results than elements
+        if source in totals and g.mask is None and values.shape == shape:
+            if total := fusion.added(as_dense(totals[source]), rule, g, saved, spare):
+                totals[source] = total
+                return True
+        if part := fusion.scaled(rule, g, saved, spare):
+            g.owned = g.owned and g.mask is None  # or the input's gradient shares the mask
+            self.pending.add(source, shape, dtype, part)
+        return part is not None
+
+    def _pass_on(self, edge: Edge, g: Dense, last: bool) -> None:
         """The rules of a sum or a difference touch no element: the sign is left for later."""
         source, shape, dtype, rule, _ = edge
-        if rule is not identity and (rule is not negate or recording.frame().trace):
-            return False  # in a trace a negation is fused, and only a late one would cost a pass
         part, totals = g.like(g.values), self.pending.totals
         part.negated, part.owned = g.negated != (rule is negate), g.owned and last
         fits = g.mask is None and g.values.shape == shape and g.values.dtype == dtype
@@ -247,7 +267,6 @@ class Walk:
         else:
             self.pending.add(source, shape, dtype, part)
             g.owned = g.owned and self.pending.owns(source)
-        return True
 
     def _step_edge(self, kind: Kind, edge: Edge, g: Dense, lifted: bool, last: bool) -> None:
         source, shape, dtype, rule, saved = edge

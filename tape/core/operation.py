@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tape.backends import HOST, HOST_TYPES, Array, Kernel, backend_of
+from tape.backends.host.terms import Term
 from tape.backends.protocol import OPS, Traits
 from tape.core import placement, recording, storage
 from tape.core.batched import Batched, Level
@@ -18,7 +19,7 @@ from tape.core.tensor import Tensor, is_inexact, wrap
 PRIMITIVES: dict[str, TapeOperation] = {}
 
 _CONSTANT = Kind.CONSTANT
-_READY = (HOST_TYPES - {np.ndarray}) | {float, int, complex, bool, type(None)}
+_READY = (HOST_TYPES - {np.ndarray}) | {float, int, complex, bool, type(None), Term}
 
 
 class TapeOperation:

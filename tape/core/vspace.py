@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, HOST_TYPES, LARGE, Array, DType, Shape
+from tape.backends import HOST, HOST_TYPES, LARGE, Array, DType, Shape, sweeps
 from tape.backends.halves import FLOAT32
 from tape.core import recording, storage
 from tape.core.batched import sample
@@ -112,7 +112,7 @@ class VSpace:
         if self.recorded and (device := device_of(beside)):
             return storage.claim(wrap(device.full(shape, dtype, value)))
         array = HOST.empty(shape, dtype)
-        array.fill(value)
+        sweeps.assign(array, value)
         return storage.claim(wrap(array)) if self.recorded else array
 
     def zeros(self, shape: Shape, dtype: DType, beside: Array) -> Array:
@@ -205,10 +205,7 @@ class VSpace:
             total = total.like(combine(total.values, g.values))
             total.mask, total.owned = mask, bool(total.values.shape)
             return total
-        if combine is ops.add:
-            total.values += g.values
-        else:
-            total.values -= g.values
+        sweeps.accumulate(total.values, g.values, combine is ops.subtract)
         if g.mask is None and not total.borrowed:
             total.mask = None
         elif total.mask is not None:
@@ -244,7 +241,9 @@ class VSpace:
     def add_indexed(self, total: Dense, g: Indexed) -> None:
         """Add `g` to `total`, which is owned, and laid out to fit any window that `g` has."""
         if g.window is None and g.mask is None and not g.indices and not self.recorded:
-            if total.negated == g.negated:
+            if g.values.size >= LARGE:
+                sweeps.accumulate(total.values[g.key], g.values, total.negated != g.negated)
+            elif total.negated == g.negated:
                 total.values[g.key] += g.values
             else:
                 total.values[g.key] -= g.values

@@ -1,15 +1,32 @@
 """Large arrays take other kernels and other paths through backward than the op table's do."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 import tape
-from tape.backends.host.memory import Pool
+from tape.backends.host import elementwise, sweeps
+from tape.backends.host.memory import LARGE, Pool
 from tape.scipy.linalg import solve_triangular
 from tape.testing import check_gradients
 
 rng = np.random.default_rng(0)
+
+
+@pytest.fixture(params=[LARGE, math.inf], ids=["sweeps", "ufuncs"])
+def each_path(request, monkeypatch):
+    """Every large array takes a sweep, or none does."""
+    monkeypatch.setattr(sweeps, "FEWEST", request.param)
+    forget_plans()
+    yield
+    forget_plans()
+
+
+def forget_plans():
+    sweeps.plan.cache_clear()
+    elementwise._plans.cache_clear()
 
 
 def stencil(u, c):
@@ -49,6 +66,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.usefixtures("each_path")
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_values_and_derivatives(name, order):
@@ -65,6 +83,7 @@ def test_values_and_derivatives(name, order):
     check_gradients(f, *arrays, order=1 + (order == "C"))
 
 
+@pytest.mark.usefixtures("each_path")
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int32, bool])
 @pytest.mark.parametrize("other", [2, 0.5, True, np.float64(2), 1j, np.ones(100, np.float32)])
 def test_promotion_is_numpys(dtype, other):

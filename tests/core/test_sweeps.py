@@ -1,0 +1,135 @@
+"""Sweeps must give NumPy's bits, layouts and errors, on any number of threads or with none."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tape
+from tape.backends import sweeps
+
+FORMULAS = [
+    np.add,
+    np.divide,
+    np.less,
+    lambda x, y: (x - y) * 2 * x,
+    lambda x, y: x * (1 - y * y) / -y,
+    lambda x, y: np.where(x == y, 0, y),
+    lambda x, y: np.where(abs(x) > 1, x, y * y),
+]
+SHAPES = [(40000,), (9000, 3), (700, 47), (600, 48), (9, 3001), (2000, 3, 3), (5, 1, 70, 2, 65)]
+
+
+def operand(rng, shape, dtype, whole):
+    """Small whole numbers, on which no result depends on the loop, in a layout that is drawn."""
+    if not whole:
+        shape = [n if rng.random() < 0.7 else 1 for n in shape][rng.integers(2) :]
+    order = rng.permutation(len(shape)) if rng.random() < 0.3 else np.arange(len(shape))
+    steps = rng.choice([1, 1, 1, -1, 2], len(shape))
+    outer = [shape[k] * abs(steps[k]) + rng.integers(2) for k in order]
+    x = rng.integers(1, 4, outer).astype(dtype).transpose(np.argsort(order))
+    x = x[(*[slice(None, None, step) for step in steps], ...)]
+    return x[(*map(slice, shape), ...)]
+
+
+def check_random_layouts(seed, count):
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        f, shape = FORMULAS[rng.integers(len(FORMULAS))], SHAPES[rng.integers(len(SHAPES))]
+        dtype = rng.choice(list("fdD"))
+        x, y = [operand(rng, shape, dtype, whole) for whole in rng.permutation([True, False])]
+        got, expected = sweeps.find(f, x, y)(x, y), f(x, y)
+        np.testing.assert_array_equal(got, expected, strict=True)
+        if isinstance(f, np.ufunc):
+            assert got.squeeze().strides == expected.squeeze().strides
+        target = operand(rng, shape, dtype, whole=True)
+        before = target.copy()
+        sweeps.accumulate(target, x, subtract=True)
+        np.testing.assert_array_equal(target, before - x)
+        sweeps.assign(target, y)
+        np.testing.assert_array_equal(target, np.broadcast_to(y, shape))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_layout(seed):
+    check_random_layouts(seed, 60)
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_every_ufunc_gives_numpys_bits(dtype):
+    x, y = np.random.default_rng(0).uniform(0.1, 0.9, (2, 20001)).astype(dtype)
+    swept = set()
+    for ufunc in {f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin <= 2}:
+        operands = (x, y)[: ufunc.nin]
+        if sweep := sweeps.find(ufunc, *operands):
+            with np.errstate(invalid="ignore"):
+                assert sweep(*operands).tobytes() == ufunc(*operands).tobytes(), ufunc
+            swept.add(ufunc)
+    assert swept > {np.exp, np.log, np.tanh, np.sin, np.power, np.maximum, np.equal, np.sqrt}
+
+
+@pytest.mark.parametrize("at", [0, -1])
+def test_errors_are_reported_as_numpy_does(at):
+    x = np.ones(100_000, np.float32)
+    x[at] = 0
+    with pytest.warns(RuntimeWarning, match="divide by zero encountered in log"):
+        assert np.log(tape.tensor(x)).numpy()[at] == -np.inf
+    with np.errstate(invalid="raise"), pytest.raises(FloatingPointError, match="invalid value"):
+        np.sqrt(tape.tensor(x) - 1)
+    with np.errstate(under="raise"), pytest.raises(FloatingPointError, match="underflow"):
+        np.exp(tape.tensor(x) * 200 - 200)
+    with pytest.raises(ValueError, match="broadcast"):
+        tape.tensor(x) + x[1:]
+
+
+def test_overlapping_and_unaligned_memory():
+    expected = np.arange(50_000.0)
+    x = tape.tensor(expected)
+    for array in (x, expected):
+        array[1:] = array[:-1]
+        array[::-1] = array
+    np.testing.assert_array_equal(x.numpy(), expected)
+    unaligned = np.zeros(400_001, np.uint8)[1:].view(float)
+    np.testing.assert_array_equal((x + unaligned).numpy(), expected)
+
+
+def test_a_number_is_not_confused_with_an_equal_one():
+    x = np.ones(50_000)
+    with np.errstate(divide="ignore"):
+        slopes = [tape.grad(lambda x: (x / zero).sum())(x * 1)[0] for zero in (0.0, -0.0)]  # noqa: B023
+        assert [sweeps.apply(np.divide, x, zero)[0] for zero in (0.0, -0.0)] == slopes
+    assert slopes == [np.inf, -np.inf]
+
+
+PROGRAM = """
+import os
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from tests.core import test_large_arrays as programs, test_sweeps
+
+if {native}:
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(test_sweeps.check_random_layouts, range(10, 13), [25] * 3))
+    test_sweeps.test_errors_are_reported_as_numpy_does(-1)
+    if not (child := os.fork()):
+        test_sweeps.check_random_layouts(13, 10)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+else:
+    assert test_sweeps.sweeps.find(np.exp, np.ones(100_000)) is None
+    programs.test_values_and_derivatives("stencil", "F")
+"""
+
+
+@pytest.mark.parametrize(
+    "setting", [{"OPENBLAS_NUM_THREADS": "2"}, {"CC": "false"}, {"TAPE_SWEEPS": "0"}], ids=str
+)
+def test_with_threads_and_without_sweeps(setting):
+    program = PROGRAM.format(native="OPENBLAS_NUM_THREADS" in setting)
+    root = Path(__file__).parents[2]
+    subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | setting, cwd=root, check=True, timeout=300
+    )
