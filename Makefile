@@ -33,8 +33,10 @@ tutorials: $(VENV)/.tutorials
 	$(BIN)/python docs/tutorials/run.py
 
 # Compares with whichever of torch, autograd and jax are installed in the environment.
-bench: $(VENV)/.scipy
-	$(BIN)/python benchmarks/compare.py
+bench: $(VENV)/.demo
+	mkdir -p build
+	$(BIN)/python benchmarks/compare.py --json build/figures.json
+	$(BIN)/python benchmarks/report.py build/figures.json build/performance.svg
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/scaling.py

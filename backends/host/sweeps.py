@@ -114,7 +114,9 @@ def apply(function: Callable[..., Any], *operands: Any) -> Array:
 def _in_place(function: Callable[..., Any], target: Array, value: Any) -> bool:
     if type(target) is not np.ndarray or target.size < FEWEST:
         return False
-    layout = (value.shape, value.strides, value.dtype) if type(value) is np.ndarray else type(value)
+    layout: Any = type(value)
+    if layout is np.ndarray:
+        layout = value.shape, value.strides, value.dtype
     sweep = plan(function, (target.shape, target.strides, target.dtype), layout)
     fits = sweep and sweep.shape == target.shape and sweep.dtype == target.dtype
     return bool(sweep and fits and sweep(target, value, out=target) is not None)

@@ -244,7 +244,7 @@ class Walk:
         values, totals = g.values, self.pending.totals
         if self.space.recorded or values.size < sweeps.FEWEST:
             return False
-        saved, spare = [as_array(x) for x in saved], g.owned and last
+        saved, spare = (*map(as_array, saved),), g.owned and last
         if 0 in values.strides and values.size not in map(np.size, saved):
             return False  # there are fewer distinct results than elements
         if source in totals and g.mask is None and values.shape == shape:

@@ -23,7 +23,7 @@ def scaled(rule: Rule, g: Dense, saved: Sequence[Any], spare: bool) -> Dense | N
         return None
     if len(sweep.layouts) > 1:
         both = sweep(values, *saved)
-        result = both and Masked(*both, dirty=False)
+        result = both and Masked(both[0], both[1], dirty=False)
     else:
         result = sweep(values, *saved, out=_if_fit(sweep, values) if spare else None)
     if result is None:
