@@ -58,8 +58,15 @@ class Site(NamedTuple):
         import linecache
 
         source = linecache.getline(self.file, self.line).strip()
-        place = f'File "{self.file}", line {self.line}, in {self.function}'
+        place = f"{_label(self.file)}, line {self.line}, in {self.function}"
         return f"{place}: {source}" if source else place
+
+
+def _label(file: str) -> str:
+    """A notebook's cell has a made-up file name, so it is called what its tracebacks call it."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    name_cell = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)
+    return " ".join(name_cell(file) or ("File", f'"{file}"'))
 
 
 def call_stack() -> tuple[Site, list[FrameType]]:

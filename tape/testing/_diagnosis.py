@@ -134,7 +134,10 @@ def hint(fault: Fault) -> str | None:
     if (ratio := factor(lambda w, v: (w, v))) is not None:
         if abs(ratio - 1) < 1e-5:  # the fault is in elements too small to count here
             return None
-        cause = "its sign is flipped" if abs(ratio + 1) < 1e-5 else "look for a constant factor"
+        flipped = abs(ratio + 1) < 1e-5
+        if not flipped and outputs.size == np.count_nonzero(moves) == 1:  # any slip is a factor
+            return f"It is {ratio:.6g} times the true derivative at this point."
+        cause = "its sign is flipped" if flipped else "look for a constant factor"
         return f"It is {ratio:.6g} times the true derivative throughout: {cause}."
 
     def turned(a: Any) -> Any:

@@ -121,7 +121,9 @@ def test_the_cost_does_not_grow_with_the_number_of_arrays():
     ("f", "pullback", "x", "hint"),
     [
         (np.sin, lambda dy, x: 2 * dy * np.cos(x), X, "2 times the true derivative"),
+        (np.sin, lambda dy, x: dy * np.sin(x), 1.0, "1.55741 times the true derivative at this"),
         (np.sin, lambda dy, x: -dy * np.cos(x), X, "sign is flipped"),
+        (np.sin, lambda dy, x: -dy * np.cos(x), 1.0, "sign is flipped"),
         (np.sin, lambda dy, x: None, X, "It is zero"),
         (np.sin, lambda dy, x: dy * np.cos(x), X + 1j, "conjugate"),
         (lambda x: A @ x, lambda dy, x: A @ dy, X, "transpose"),
