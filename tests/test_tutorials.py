@@ -1,6 +1,5 @@
 """The notebooks of docs/tutorials. Each checks its own claims with `assert`."""
 
-import json
 import re
 
 import pytest
@@ -23,6 +22,12 @@ def count_pictures(notebook):
     return sum(kind.startswith("image/") for kind in kinds)
 
 
+def paths_and_addresses(notebook):
+    shown = [output for output in outputs(notebook) if output.get("name") != "stderr"]
+    texts = [output.get("text") or output.data.get("text/plain", "") for output in shown]
+    return re.findall(r"\B/\w+/\S*|at 0x\w+", "\n".join(texts))
+
+
 def test_the_index_describes_every_notebook():
     linked = re.findall(r"\]\((\w+\.ipynb)\)", (FOLDER / "index.md").read_text())
     assert linked == [path.name for path in NOTEBOOKS] != []
@@ -30,7 +35,9 @@ def test_the_index_describes_every_notebook():
 
 @each_notebook
 def test_a_notebook_runs_and_leaves_no_files(path, tmp_path):
-    assert count_pictures(execute(path, tmp_path)) == count_pictures(read(path))
+    notebook = execute(path, tmp_path)
+    assert count_pictures(notebook) == count_pictures(read(path))
+    assert paths_and_addresses(notebook) == []  # the checker names a cell, not its temporary file
     assert list(tmp_path.iterdir()) == []
 
 
@@ -53,5 +60,4 @@ def test_a_notebook_is_stored_with_the_outputs_of_one_clean_run(path):
     for output in outputs(notebook):
         assert output.output_type != "error"
         assert output.get("name") != "stderr"
-        text = json.dumps([output.get("text"), output.get("data", {}).get("text/plain")])
-        assert not re.search(r"\B/\w+/|at 0x", text), "a path or an address"
+    assert paths_and_addresses(notebook) == []
