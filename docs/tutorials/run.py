@@ -41,6 +41,7 @@ def _environment(private: str) -> dict[str, str]:
     return os.environ | {
         "IPYTHONDIR": private,
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+        "OPENBLAS_NUM_THREADS": "1",  # so that sums round alike, whatever the count of cores
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "PYTHONWARNINGS": "error::RuntimeWarning",  # such as a function that did not compile
         "UCX_TLS": "self,sm",  # MPI's ranks talk through shared memory, and open no port
