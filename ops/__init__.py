@@ -1,5 +1,7 @@
 """Few primitives, and the NumPy functions that are composed from them. A file to a topic."""
 
+import numpy as _np
+
 from tape.ops import (  # noqa: F401 (each registers its functions)
     arrays,
     bases,
@@ -49,3 +51,6 @@ from tape.ops import (  # noqa: F401 (each registers its functions)
     windows,
     writing,
 )
+
+if "in1d" in vars(_np):
+    from tape.ops import deprecated  # noqa: F401

@@ -31,7 +31,7 @@ _LEAVES = frozenset({np.ndarray, int, float, complex, bool, str, type, type(None
 
 def mirror(module: ModuleType, namespace: dict[str, Any]) -> Callable[[str], Any]:
     """A module-level `__getattr__` that fills `namespace` from `module` as names are asked for."""
-    public = list(getattr(module, "__all__", None) or (n for n in dir(module) if n[0] != "_"))
+    public = list(vars(module).get("__all__") or (n for n in dir(module) if n[0] != "_"))
 
     def lookup(name: str) -> Any:
         if name.startswith("__") and name not in (*public, "__version__", "__array_api_version__"):

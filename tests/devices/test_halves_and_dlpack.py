@@ -10,6 +10,7 @@ import tape
 import tape.numpy as tnp
 from tape import GradientLostError, Tape, TapeError, Variable
 from tests.checks import assert_close
+from tests.versions import require
 
 N = 4096  # float16 cannot count this far, one at a time
 
@@ -28,7 +29,7 @@ def test_sums_accumulate_in_float32(device, half):
     x = tape.tensor(np.ones((N, 2)), half, device)
     counts = np.zeros_like(x[0])
     np.add.at(counts, np.zeros(N, int), x[:, 0])
-    sums = x.sum(0)[0], np.cumsum(x, 0)[-1, 0], x.mean(0)[0] * N, counts[0]
+    sums = x.sum(0)[0], np.cumsum(x, 0)[-1, 0], x.mean(0)[0] * half(N), counts[0]
     assert [(y.dtype, float(y)) for y in sums] == [(half, N)] * len(sums)
     product = (x.T[None] @ x[None])[0, 0, 0]
     assert (product.dtype, float(product)) == ((x.numpy().T @ x.numpy()).dtype, N)
@@ -108,7 +109,12 @@ class Asking:
         return self.x.__dlpack__(**options | self.options)
 
 
+def require_writeable_imports():
+    require("numpy", "2.2.5", "from_dlpack gives read-only arrays")
+
+
 def test_an_import_shares_memory_and_cannot_spoil_a_gradient(device, other):
+    require_writeable_imports()
     make, _, read = other
     theirs = make(np.arange(200.0).reshape(2, 100)).transpose(1, 0)
     x = tape.from_dlpack(theirs)
@@ -124,6 +130,7 @@ def test_an_import_shares_memory_and_cannot_spoil_a_gradient(device, other):
 
 
 def test_a_recorded_write_ends_the_sharing(device, other):
+    require_writeable_imports()
     make, _, read = other
     theirs = make(np.ones(3))
     with Tape() as t:
@@ -159,6 +166,7 @@ def test_an_export_is_a_copy_unless_it_is_asked_not_to_be(device, other):
         # Some libraries ignore the read-only flag.
         ctypes.c_double.from_address(shared.ctypes.data).value = 7
     else:
+        require_writeable_imports()  # for the stand-in
         shared[0] = 7
     assert_close([x[:3], read(shared)[:2], read(copied)[:3]], [[0, 7, 4], [7, 4], [0, 1, 2]])
     assert_close(t.gradient(y, x), 2 * np.arange(100.0))

@@ -16,6 +16,7 @@ from tape.backends import cuda
 from tape.backends.cuda import sources
 from tape.compiler import cuda as compiler
 from tests.devices import launches, stand_in
+from tests.versions import require
 
 DTYPES = [*map(np.dtype, "?bBhHiIlLefdFD"), np.dtype(ml_dtypes.bfloat16)]
 FOLDERS = [Path(package.__file__).parent for package in (cuda, compiler)]
@@ -73,6 +74,8 @@ def compiled(source):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_kernel_compiles(dtype):
+    if dtype == ml_dtypes.bfloat16:
+        require("numpy", "2.1.2", "CuPy has no bfloat16")
     kernels = list(vars(sources.build(cupy)).values())
     texts = [source_of(kernel, dtype) for kernel in kernels]
     includes = {line for text in texts for line in re.findall(r"^\s*#include.*\n", text, re.M)}

@@ -15,6 +15,7 @@ from tests.devices.conftest import ON_A_CARD
 from tests.op_table import ROWS
 from tests.op_table.rows import Picker
 from tests.op_table.samples import Sample, assert_close, dtypes, inexact, waves
+from tests.versions import require
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*so it runs on the host")
 
@@ -61,6 +62,8 @@ def has_arbitrary_signs(row):
 def test_row(row, gpu):
     if ON_A_CARD and has_arbitrary_signs(row):
         pytest.skip("cuSOLVER chooses the signs of vectors for itself")
+    if row.f is np.count_nonzero:
+        require("numpy", "2.3.0", "a count is a Python int, which a GPU would have to wait for")
     compare(row, gpu)
 
 

@@ -36,6 +36,7 @@ ROWS = [
         np.linalg.cond,
         lambda pick: args(squares(pick, spread), pick.choice(None, *MATRIX_ORDERS)),
         complex=True,
+        reference=lambda *given: np.linalg.cond(*given).real,  # older NumPy gives it as complex
         same_layout=False,
     ),
 ]

@@ -15,6 +15,7 @@ import tape
 import tape.scipy.special as ours
 from tape.testing import check_gradients
 from tests.ops.test_elementwise import slope
+from tests.versions import is_before, require
 
 ROOT_PI, EULER = np.sqrt(pi), np.euler_gamma
 
@@ -96,7 +97,11 @@ def test_zero_weight_keeps_its_mixed_derivative():
 def test_composed_ufuncs_have_scipys_values_at_the_ends(name):
     f = getattr(special, name)
     *parameters, x = np.ix_(*[[-1, 0.5, 3]] * (f.nin - 1), [-0.1, 0, 0.5, 1, inf, nan])
-    assert_allclose(f(*parameters, tape.tensor(x)), f(*parameters, x), 1e-13)
+    result, expected = f(*parameters, tape.tensor(x)).numpy(), f(*parameters, x)
+    if is_before("scipy", "1.17.0"):  # which changed the values outside the domain and at infinity
+        inside = np.broadcast_to((parameters[0] > 0) & (x >= 0) & (x < inf), result.shape)
+        result, expected = result[inside], expected[inside]
+    assert_allclose(result, expected, 1e-13)
 
 
 ROWS = np.array([[-inf, -inf], [0, -40], [inf, 1], [nan, 1], [1e300, 1e300], [-inf, 2]])
@@ -105,8 +110,11 @@ ROWS = np.array([[-inf, -inf], [0, -40], [inf, 1], [nan, 1], [1e300, 1e300], [-i
 @pytest.mark.parametrize("b", [None, 2, [0, 1], [1, -3]])
 @pytest.mark.parametrize("signed", [False, True])
 def test_logsumexp_has_scipys_values_at_the_ends(b, signed):
-    expected = special.logsumexp(ROWS[1:], 1, b, return_sign=signed)
-    result = ours.logsumexp(tape.tensor(ROWS[1:]), 1, b, return_sign=signed)
+    rows = ROWS[1:]
+    if b == [1, -3] and is_before("scipy", "1.17.0"):  # where an infinite sum has the wrong sign
+        rows = np.delete(rows, 1, 0)
+    expected = special.logsumexp(rows, 1, b, return_sign=signed)
+    result = ours.logsumexp(tape.tensor(rows), 1, b, return_sign=signed)
     assert_allclose(result, expected, 1e-15, 0 if b is None and not signed else 1e-16)
 
 
@@ -162,6 +170,8 @@ def run(script, **environment):
 
 @pytest.mark.parametrize("array_api", ["", "1"])
 def test_plain_scipy_is_differentiated_on_first_meeting(array_api):
+    if array_api:
+        require("scipy", "1.17.0", "its array-API mode converts our arrays to NumPy's")
     script = """
         import sys
         import numpy as np
