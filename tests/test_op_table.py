@@ -129,6 +129,7 @@ def test_batching_and_transposes(row, random):
 
 def test_every_function_has_a_row():
     covered = {f for row in ROWS for f in (row.f, row.reference, *row.covers)}
+    covered.add(vars(np).get("in1d"))  # it warns, so tests/ops/test_deprecated.py has it
     assert sorted(f.__name__ for f in FUNCTIONS if f not in covered) == []
 
 
