@@ -14,6 +14,7 @@ from tape.core.recording import no_recording
 from tape.errors import TapeError, describe
 from tape.testing._diagnosis import hint, report
 from tape.testing._judge import Verdict, find_fault
+from tape.testing._power import warn_if_powerless
 from tape.testing._problem import Arguments, Claim, Function, Problem, Space, Vector, products
 
 
@@ -34,6 +35,7 @@ def check_gradient_function(f: Function, df: Function, *args: Any, seed: int = 0
         problem, titles = plain_problem("check_gradient_function", f, df, args)
         with np.errstate(all="ignore"):
             if (fault := find_fault(problem, np.random.default_rng(seed))) is None:
+                warn_if_powerless(problem, titles)
                 return
             lines = report(fault, "The gradient", titles)
             if fault.verdict is Verdict.WRONG and (advice := hint(fault)):
@@ -48,7 +50,7 @@ def plain_problem(
     given = _per_argument(df(*nest.map_leaves(_private, tuple(args))), args)
     arguments = Arguments(caller, f, args, [k for k, g in enumerate(given) if g is None])
     leaves = [arguments.leaves[i] for i in arguments.varied]
-    inputs = Space(arguments.names, list(map(on_host, leaves)))
+    inputs = arguments.space(list(map(on_host, leaves)))
 
     def call(function: Function, at: Vector) -> Any:
         pairs = zip(inputs.on_host(at), leaves, strict=True)

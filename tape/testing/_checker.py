@@ -14,11 +14,12 @@ from tape._forward import jvp
 from tape._transforms import vjp
 from tape.core import nest
 from tape.core.recording import no_recording
-from tape.errors import TapeError
+from tape.errors import TapeError, describe
 from tape.testing._blame import suspects
 from tape.testing._diagnosis import hint, report
 from tape.testing._differences import noise, scales
 from tape.testing._judge import Fault, Verdict, find_fault
+from tape.testing._power import warn_if_powerless
 from tape.testing._problem import (
     Arguments,
     Claim,
@@ -46,7 +47,8 @@ def check_gradients(
 
     Every float or complex value in the nests `args` is varied, in double precision and on its own
     device. The error says whether a rule is wrong, and which, or whether the function has a kink
-    there or is too noisy to judge.
+    there or is too noisy to judge. A RuntimeWarning names an argument for which a wrong rule could
+    have passed.
 
     Args:
         f: Returns an array or a nest of arrays.
@@ -54,6 +56,9 @@ def check_gradients(
         modes: The modes to check. Higher orders are checked in every combination of them.
         compiled: Also check each derivative under `tape.function`, and that of `tape.function(f)`.
         seed: For the random directions.
+
+    Raises:
+        TapeError: There is nothing to check: no finite argument, or no float in the result.
     """
     __tracebackhide__ = True
     if (
@@ -67,11 +72,12 @@ def check_gradients(
         arguments = Arguments("check_gradients", f, args)
         flat, points = _flattened(f, arguments)
         checker = _Checker(modes, compiled, np.random.default_rng(seed))
-        failure = checker.run(flat, points, arguments.names, order)
-        if failure is not None:
+        problem = checker.problem(flat, points, arguments.names)
+        if failure := checker.run(problem, flat, points, order):
             with np.errstate(all="ignore"):
                 lines = _explained(failure, flat, points, arguments.titles, checker)
             raise AssertionError("\n  ".join(lines))
+        warn_if_powerless(problem, arguments.titles)
 
 
 def recorded_problem(caller: str, f: Function, args: Sequence[Any]) -> Problem:
@@ -87,9 +93,16 @@ def _flattened(f: Function, arguments: Arguments) -> tuple[Function, list[Any]]:
     def flat(*values: Any) -> list[Any]:
         if (result := f(*arguments.replaced(values))) is None:
             raise TapeError("The function to check returned None. Make it return its result.")
-        return list(filter(has_derivative, nest.leaves(result)))
+        leaves = nest.leaves(result)
+        # A Python int is how a branch may spell a constant.
+        if leaves and not any(has_derivative(y) or type(y) is int for y in leaves):
+            raise TapeError(
+                f"The function to check returned no floats ({describe(leaves[0])}), so it has no "
+                "derivative to check. Make it return float or complex values."
+            )
+        return list(filter(has_derivative, leaves))
 
-    space = Space(arguments.names, arguments.values())
+    space = arguments.space(arguments.values())
     return flat, space.unpack(space.pack(space.likes))
 
 
@@ -107,14 +120,13 @@ class _Checker:
 
     def run(
         self,
+        problem: Problem,
         f: Function,
         points: list[Any],
-        names: list[str],
         order: int,
         path: tuple[str, ...] = (),
     ) -> _Failure | None:
         """Check `f`, which is itself the derivative by the modes in `path`, and its derivatives."""
-        problem = self.problem(f, points, names, "derivative" if path else "result")
         with np.errstate(all="ignore"):
             if fault := find_fault(problem, self.rng):
                 return _Failure(fault, path)
@@ -123,9 +135,10 @@ class _Checker:
             space = problem.outputs if mode == "reverse" else problem.inputs
             size = 1 if mode == "reverse" else scales(space, problem.x)
             seeds = space.unpack(noise(self.rng, space.size) * size)
-            more = [*names, *[f"seed{len(path) + 1}_of_{name}" for name in space.names]]
+            names = problem.inputs.names + [f"seed{len(path) + 1}_of_{n}" for n in space.names]
             derivative = partial(_derivative, mode, f, len(points))
-            if failure := self.run(derivative, points + seeds, more, order - 1, (mode, *path)):
+            inner = self.problem(derivative, points + seeds, names, "derivative")
+            if failure := self.run(inner, derivative, points + seeds, order - 1, (mode, *path)):
                 return failure
         return None
 
@@ -208,7 +221,8 @@ def _explained(
     alone = _Checker(checker.modes, False, checker.rng)
     for step in suspects(f, points):
         try:
-            local = alone.run(step, step.points, [f"input{k}" for k in step.tracked], order)
+            problem = alone.problem(step, step.points, [f"input{k}" for k in step.tracked])
+            local = alone.run(problem, step, step.points, order)
         except (TapeError, ValueError):  # by itself it is asked for more than `f` needs of it
             continue
         if local is not None and local.fault.verdict is fault.verdict:

@@ -121,8 +121,18 @@ class Line:
     def best(self) -> list[Estimate]:
         """From all steps. There are two if the function is flat for the shortest steps only: that
         may be the truth, or may be rounding, and nothing in its values tells which."""
-        farthest = min(int(np.log2(_SMALL) - np.log2(self.reach)), _FARTHEST)
-        return self._extrapolate(range(_FINEST, max(_COARSEST, farthest) + 1, 2))
+        return self._extrapolate(range(_FINEST, self._longest() + 1, 2))
+
+    def long_step(self) -> tuple[Vector, Any]:
+        """How far each element moves over a long step, and whether its rounding is large beside
+        the farthest move: in double precision, if it is about a billion times that slope."""
+        y = self.problem.y
+        ahead, behind = self.sides(self._longest() - 2)
+        changes = np.fmax(abs(ahead - y), abs(behind - y))
+        return changes, self._rounding * abs(y) > 30 * self._tolerance * np.fmax.reduce(changes)
+
+    def _longest(self) -> int:
+        return max(_COARSEST, min(int(np.log2(_SMALL) - np.log2(self.reach)), _FARTHEST))
 
     def coarse(self) -> Estimate:
         """From long steps only. Rounding can hide one term of a sum from all the short ones."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -48,17 +48,25 @@ def find_fault(problem: Problem, rng: np.random.Generator) -> Fault | None:
     return again if again.verdict is Verdict.WRONG else fault
 
 
-def _first_doubt(problem: Problem, rng: np.random.Generator) -> Fault | None:
+def directions(problem: Problem, rng: np.random.Generator) -> Iterator[Vector]:
     """Each array is varied by itself, or with its neighbours if there are many."""
-    starts, claims = problem.inputs.starts, problem.claims_at(problem.x)
+    starts = problem.inputs.starts
     everything = noise(rng, len(problem.x)) * scales(problem.inputs, problem.x)
+    bounds = [*starts[: -1 : -(-(len(starts) - 1) // _MOST_GROUPS)], starts[-1]]
+
+    def alone(start: int, stop: int) -> Vector:
+        direction = np.zeros_like(everything)
+        direction[start:stop] = everything[start:stop]
+        return direction
+
+    return map(alone, bounds, bounds[1:])
+
+
+def _first_doubt(problem: Problem, rng: np.random.Generator) -> Fault | None:
+    claims, groups = problem.claims_at(problem.x), directions(problem, rng)
     signs = noise(rng, len(problem.y))
-    stride = -(-(len(starts) - 1) // _MOST_GROUPS)
-    for first in range(0, len(starts) - 1, stride) if signs.size else ():
-        group = slice(starts[first], starts[min(first + stride, len(starts) - 1)])
-        alone = np.zeros_like(everything)
-        alone[group] = everything[group]
-        for direction in bands(alone):
+    for group in groups if signs.size else ():
+        for direction in bands(group):
             if fault := _along(Line(problem, direction), claims, signs):
                 return fault
     return None

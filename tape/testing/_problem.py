@@ -118,7 +118,7 @@ class Arguments:
     """The float and complex leaves of a call's arguments, which are the ones to vary."""
 
     def __init__(self, caller: str, f: Function, args: Sequence[Any], fixed: Any = ()) -> None:
-        self.args = tuple(args)
+        self.caller, self.args = caller, tuple(args)
         self.leaves = nest.leaves(self.args)
         parameters = _parameter_names(f, len(args))
         named = [
@@ -133,6 +133,16 @@ class Arguments:
             raise TapeError(f"{caller} has nothing to vary. Pass a float or complex argument.")
         self.names = [named[i][1] for i in self.varied]
         self.titles = [f"argument {k} ({name})" for k, name in map(named.__getitem__, self.varied)]
+
+    def space(self, values: Sequence[Any]) -> Space:
+        """That of the varied arrays, which must hold something that can move."""
+        space = Space(self.names, values)
+        if space.size and not any(np.isfinite(x).any() for x in space.likes):
+            raise TapeError(
+                f"{self.caller} has nothing to vary, since every number in the arguments is NaN or "
+                "infinite. Check at a finite point."
+            )
+        return space
 
     def values(self) -> list[Any]:
         """As Tensors. Plain ones go to the others' device, as they would in an op."""

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tape
-from tape.testing import check_gradients, strategies
+from tape.testing import check_gradient_function, check_gradients, strategies, taylor_test
 from tests.harness import mutants
 
 
@@ -273,3 +273,44 @@ def test_compiled_derivatives_are_checked_when_asked():
 def test_a_function_that_forgets_to_return_does_not_pass():
     with pytest.raises(tape.TapeError, match="returned None"):
         check_gradients(lambda x: None, np.ones(2))
+
+
+@pytest.mark.parametrize("check", [check_gradients, taylor_test])
+@pytest.mark.parametrize(
+    ("f", "x", "words"),
+    [
+        (np.nansum, np.full(2, np.nan), "nothing to vary"),
+        (np.tanh, np.inf, "nothing to vary"),
+        (lambda x: x > 0, X, "no floats"),
+        (lambda x: (np.argmax(x), "name"), X, "no floats"),
+    ],
+)
+def test_a_check_of_nothing_does_not_pass(check, f, x, words):
+    with pytest.raises(tape.TapeError, match=words):
+        check(f, x)
+
+
+def test_one_argument_that_is_all_nan_is_named():
+    with pytest.warns(RuntimeWarning, match=r"no power for argument 1 \(b\).*NaN"):
+        check_gradients(lambda a, b: a + np.nansum(b), X, X * np.nan)
+
+
+@pytest.mark.parametrize("constant", [1e9, 1e11, 1e13, 1e20])
+@pytest.mark.parametrize("factor", [-1, 1.0001])
+def test_a_wrong_rule_does_not_hide_behind_a_constant_in_silence(constant, factor):
+    wrong = with_rule(np.sin, lambda dy, x: factor * dy * np.cos(x))
+    with pytest.raises((AssertionError, RuntimeWarning), match=r"is wrong|no power"):
+        check_gradients(lambda a, b: [a, constant + wrong(b)], X, 0.7)
+    with pytest.raises((AssertionError, RuntimeWarning), match=r"is wrong|no power"):
+        check_gradient_function(lambda x: constant + np.sin(x), lambda x: 1.0001 * np.cos(x), 0.7)
+
+
+def test_the_warning_of_no_power_points_at_the_call():
+    with pytest.warns(RuntimeWarning, match="large constant") as caught:
+        check_gradients(lambda x: 1e13 + np.sin(x), X)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_large_results_constants_and_infinite_bounds_raise_no_alarm():
+    check_gradients(lambda a, unused, top: [1e13 * np.minimum(a, top), 1e20], X, X, np.inf)
+    check_gradients(lambda x: 0 if x < 0 else x, -1.0)
