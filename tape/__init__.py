@@ -12,14 +12,14 @@ import tape.gradients  # noqa: F401 (defines every op and attaches its rules)
 from tape import _einops, _interop  # noqa: F401 (completes Tensor)
 from tape._adopt import adopt
 from tape._custom import custom_gradient
+from tape._deferred import detect_anomalies, function
 from tape._dlpack import from_dlpack
 from tape._forward import ForwardAccumulator, hvp, jvp
-from tape._function import function
 from tape._jacobians import hessian, jacobian
 from tape._recompute import iterate, recompute
 from tape._roots import find_root
 from tape._sparse import sparse_hessian, sparse_jacobian
-from tape._tape import Tape, detect_anomalies
+from tape._tape import Tape
 from tape._transforms import grad, value_and_grad, vjp
 from tape._variable import Variable
 from tape._vmap import vmap

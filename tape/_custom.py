@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
@@ -26,8 +26,7 @@ from tape.core.saved import same_bits
 from tape.core.tensor import Tensor, current, wrap
 from tape.errors import NoGradientError, TapeError, describe
 from tape.ops.arrays import alias, as_tensor
-
-Function = Callable[..., Any]
+from tape.ops.dispatch import Function
 
 
 def custom_gradient(f: Function) -> Function:

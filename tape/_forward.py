@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from types import TracebackType
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from tape._tape import check_recorded, surface_our_error
+from tape._blocks import Block, check_recorded
 from tape._transforms import as_results, as_target, grad, private
 from tape._values import (
     deliver,
@@ -28,11 +27,10 @@ from tape.core.vspace import Dense, VSpace
 from tape.core.writes import rebase_on
 from tape.errors import NotWatchedError, TapeError, describe
 from tape.ops.arrays import alias, asarray, cast
+from tape.ops.dispatch import Function
 
-Function = Callable[..., Any]
 
-
-class ForwardAccumulator:
+class ForwardAccumulator(Block):
     """Computes the derivative of everything in its `with` block along one direction, as it runs.
 
     Args:
@@ -40,6 +38,8 @@ class ForwardAccumulator:
         tangents: The direction, in the same nest and shapes.
         batched: Each tangent has a first axis more, with several directions along it.
     """
+
+    _recorder: Accumulator
 
     def __init__(self, primals: Any, tangents: Any, batched: bool = False) -> None:
         self._primals = nest.leaves(primals)
@@ -99,19 +99,6 @@ class ForwardAccumulator:
         recorder.watch(x, tangent)
         if isinstance(x._storage, storage.View):
             rebase_on(x, recorder)
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        recording.end(self._recorder, error)
-        surface_our_error(error, traceback)
-
-    def __del__(self) -> None:
-        if recorder := vars(self).get("_recorder"):
-            recording.abandon(recorder)
 
     @recording.confined
     def jvp(self, y: Any) -> Any:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tape._blocks import surfacing_our_errors
 from tape._forward import push_forward
 from tape._rows import (
     block_dtype,
@@ -19,7 +20,6 @@ from tape._rows import (
     one_hots,
     widest_value,
 )
-from tape._tape import surfacing_our_errors
 from tape._transforms import Argnums, Recording, as_results, private, select
 from tape._values import released, wants_plain
 from tape.core import nest, recording
@@ -27,8 +27,7 @@ from tape.core.batched import everything
 from tape.core.tensor import Tensor, current
 from tape.errors import NoGradientError, TapeError
 from tape.ops.arrays import alias, in_order
-
-Function = Callable[..., Any]
+from tape.ops.dispatch import Function
 
 
 def push(f: Function, primals: Sequence[Any], k: int, seeds: Any) -> list[Any]:

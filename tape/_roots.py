@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,9 @@ from tape.core.tensor import Tensor, current, wrap
 from tape.errors import TapeError, describe
 from tape.ops.arrays import as_tensor, cast, is_scalar
 from tape.ops.creation import stop_gradient
+from tape.ops.dispatch import Function
 from tape.ops.elementwise import complex_
 from tape.ops.implicit import valid_to_order
-
-Function = Callable[..., Any]
 
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 _PERSISTENT_ORDER = 6

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from tape._blocks import Block, check_recorded
 from tape._rows import by_rows, one_hots
 from tape._values import as_source, gradient_like, zeros_like
 from tape._variable import Variable
@@ -18,61 +18,13 @@ from tape.core.backward import backward
 from tape.core.gradient_tape import GradientTape
 from tape.core.tensor import Tensor, current, is_inexact
 from tape.core.writes import rebase_on
-from tape.errors import (
-    NotWatchedError,
-    TapeConsumedError,
-    TapeError,
-    describe,
-)
+from tape.errors import NotWatchedError, TapeConsumedError, TapeError, describe
 from tape.ops.arrays import alias, fresh_copy, in_order
 
 if TYPE_CHECKING:
     from os import PathLike
 
     from tape._drawing import Drawing
-
-
-def surface_our_error(error: BaseException | None, traceback: TracebackType | None) -> None:
-    """`plain[i] = x` fails with NumPy's "setting an array element with a sequence", over ours."""
-    if type(error) is ValueError and isinstance(error.__cause__, TapeError):
-        if "sequence" in str(error):
-            raise error.__cause__.with_traceback(traceback) from None
-
-
-@contextmanager
-def surfacing_our_errors() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        surface_our_error(error, error.__traceback__)
-        raise
-
-
-def check_recorded(recorder: recording.Recorder, y: Tensor, what: str, by: str) -> None:
-    """Raise if `y` was made or written where the recorder could not see what it depends on."""
-    if isinstance(y, Variable):
-        return
-    if recorder.tracks(y):
-        value_id = storage.base_of(y)._id if recorder.tracks(storage.base_of(y)) else y._id
-        recorded = value_id in recorder.leaves or recorder.state_at(value_id) != "closed"
-    else:
-        recorded = recorder.state_at(y._id) == "open"
-    if not recorded:
-        raise NotWatchedError(
-            f"{what} ({describe(y)}) was computed or written while this {by} was not recording. "
-            "Compute all of it inside the `with` block, and outside any pause."
-        )
-
-
-def detect_anomalies() -> AbstractContextManager[None]:
-    """Raise at the first op in the block that makes a NaN or an infinity, forward or backward.
-
-    The error gives the op, your line, and the range of each input. Put both the recording and the
-    gradient in the block. Ops are several times slower there, and `tape.function` does not compile.
-    """
-    from tape._anomalies import detecting
-
-    return detecting()
 
 
 class _Recorder(GradientTape):
@@ -93,13 +45,15 @@ class _Recorder(GradientTape):
         self.watch(variable)
 
 
-class Tape:
+class Tape(Block):
     """Records the NumPy calls made in its `with` block, to give their gradient afterwards.
 
     Args:
         persistent: Keep what was saved, so that `gradient` can be called again.
         watch_variables: Watch each trainable Variable as soon as it is read.
     """
+
+    _recorder: _Recorder
 
     def __init__(self, persistent: bool = False, watch_variables: bool = True) -> None:
         self._persistent = persistent
@@ -111,19 +65,6 @@ class Tape:
         self._check_usable("opened")
         recording.begin(self._recorder)
         return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        recording.end(self._recorder, error)
-        surface_our_error(error, traceback)
-
-    def __del__(self) -> None:
-        if recorder := vars(self).get("_recorder"):
-            recording.abandon(recorder)
 
     def watch(self, values: Any) -> Any:
         """Make sources of arrays, numbers, Tensors or a nest of them, and return them as Tensors.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tape._tape import Tape
@@ -21,8 +21,8 @@ from tape.core.backward import backward
 from tape.core.tensor import Tensor, current, is_inexact
 from tape.errors import NotWatchedError, TapeError, describe
 from tape.ops.arrays import alias
+from tape.ops.dispatch import Function
 
-Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 

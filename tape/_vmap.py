@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tape._tape import surfacing_our_errors
+from tape._blocks import surfacing_our_errors
 from tape._transforms import as_target
 from tape._values import as_source, released, wants_plain
 from tape.core import nest
@@ -17,8 +17,7 @@ from tape.core.batched import Level
 from tape.core.tensor import Tensor
 from tape.errors import TapeError, describe
 from tape.ops.arrays import alias
-
-Function = Callable[..., Any]
+from tape.ops.dispatch import Function
 
 
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:

@@ -8,7 +8,6 @@ colouring   groups of columns or rows that one pass can compute together
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,8 +24,7 @@ from tape.core import recording
 from tape.core.tensor import Tensor, current, leave
 from tape.errors import TapeError, describe
 from tape.ops.arrays import asarray, cast
-
-Function = Callable[..., Any]
+from tape.ops.dispatch import Function
 
 
 def sparse_jacobian(f: Function) -> Function:

@@ -68,11 +68,12 @@ class Manifest:
         if type(version) is int and version > VERSION:
             raise ValueError(f"its format is version {version}, which needs a newer tape")
         types = {name: type(value) for name, value in asdict(cls()).items() if name != "nest"}
-        if version != VERSION or entries.pop("checksum", None) != _text_checksum(entries):
-            raise ValueError("its metadata is damaged")
-        if entries.keys() != {*types, "nest"}:
-            raise ValueError("its metadata is damaged")
-        if not all(type(entries[name]) is kind for name, kind in types.items()):
+        if (
+            version != VERSION
+            or entries.pop("checksum", None) != _text_checksum(entries)
+            or entries.keys() != {*types, "nest"}
+            or not all(type(entries[name]) is kind for name, kind in types.items())
+        ):
             raise ValueError("its metadata is damaged")
         return cls(**entries)
 

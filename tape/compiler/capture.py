@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tape._tape import surfacing_our_errors
+from tape._blocks import surfacing_our_errors
 from tape._variable import Variable
 from tape.backends import HOST, HOST_TYPES, DeviceArray
 from tape.compiler.arguments import Arguments, Sources

@@ -3,7 +3,6 @@
 A gradient is that of the sum of all ranks' targets, so every rank must ask for it.
 """
 
-from tape._parallel import ParallelDevice
 from tape.backends.mpi import join_early as _join_early
 from tape.distributed._collectives import (
     all_gather,
@@ -14,6 +13,7 @@ from tape.distributed._collectives import (
     sendrecv,
     size,
 )
+from tape.distributed._parallel import ParallelDevice
 
 __all__ = [
     "ParallelDevice",

@@ -1,10 +1,10 @@
+"""Dropout, whose mask a compiled step draws anew."""
+
 from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST_TYPES, Array, Shape
-from tape.core import recording
-from tape.core.tensor import Tensor, wrap
+from tape.backends import Array, Shape
 from tape.errors import TapeError, describe
 from tape.nn._arguments import check_fraction, is_zero, setting
 from tape.ops.arrays import asarray, cast, operand
@@ -29,14 +29,8 @@ def dropout(x: Any, rate: Any, rng: np.random.Generator | None, *, training: boo
             "np.random.default_rng(seed), outside the training step, and pass it each time."
         )
     x = cast(x, np.float64) if x.dtype.kind in "biu" else x
-    kept = draw(_traced(x), rng=rng, function=_uniform) >= rate
+    kept = draw(x, rng=rng, function=_uniform) >= rate
     return keep(x, kept) * setting(1 / (1 - rate + (rate == 1)), x)
-
-
-def _traced(x: Array) -> Array:
-    """A trace sees only ops on its own values, and must see the draw even if `x` is a constant."""
-    trace, data = recording.frame().trace, x._data if isinstance(x, Tensor) else x
-    return wrap(trace.adopt(np.asarray(data))) if trace and type(data) in HOST_TYPES else x
 
 
 def _uniform(rng: np.random.Generator, shape: Shape) -> Array:

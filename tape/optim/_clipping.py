@@ -1,3 +1,5 @@
+"""Limiting the size of a step's gradients."""
+
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from tape.errors import TapeError
 from tape.ops.arrays import asarray, cast, operand
 from tape.ops.reductions import root
 from tape.ops.values import complain_if
-from tape.optim._optimisers import beside, squared_size
+from tape.optim._arithmetic import beside, squared_size
 
 
 def clip_by_global_norm(gradients: Any, max_norm: Any) -> tuple[Any, Array]:

@@ -1,95 +1,17 @@
-"""Optimisers. All that changes between steps is in Variables, so a compiled step follows it."""
+"""The rule of each optimiser."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from functools import partialmethod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tape._variable import Variable
-from tape.backends import Array, DType, is_half
-from tape.core import nest, recording
-from tape.core.tensor import Tensor, current
-from tape.errors import GradientLostError, TapeError, describe
-from tape.ops.arrays import asarray, cast
-from tape.ops.values import complain_if
-
-Moments: TypeAlias = Sequence[Variable]
-
-
-class Optimiser:
-    """Takes steps on the trainable Variables in the nest `params`."""
-
-    __slots__ = ("_learning_rate", "_moments", "_params", "_steps", "_weight_decay")
-
-    def __init__(
-        self, params: Any, learning_rate: Any, weight_decay: float, moments: Sequence[str]
-    ) -> None:
-        self._params = nest.map_leaves(lambda leaf: leaf, params)  # the caller's may be edited
-        first = _check_params(self._params)
-        self._weight_decay = _number(weight_decay, "weight_decay")
-        self._steps = _zeros(first, np.dtype(np.int64), ())
-        if isinstance(learning_rate, Variable):
-            self._learning_rate: Variable = _checked_rate(learning_rate)
-        else:
-            self._learning_rate = _zeros(first, np.dtype(np.float64), ())
-            self.learning_rate = learning_rate
-        self._moments = [
-            {name: _zeros(p, _working(p), p.shape, name == "variance") for name in moments}
-            if p.trainable
-            else None
-            for p in nest.leaves(self._params)
-        ]
-
-    @property
-    def learning_rate(self) -> Variable:
-        """Set it to a number or a Tensor, between steps or inside a compiled one."""
-        return self._learning_rate
-
-    @learning_rate.setter
-    def learning_rate(self, value: Any) -> None:
-        rate = self._learning_rate
-        rate.assign(beside(cast(_checked_rate(asarray(value)), rate.dtype), rate))
-
-    @property
-    def steps(self) -> Variable:
-        """How many steps have been taken."""
-        return self._steps
-
-    @property
-    def state(self) -> dict[str, Any]:
-        """The nest of Variables that a checkpoint must hold, beside the parameters."""
-        moments = nest.rebuild(self._params, map(copy.copy, self._moments))
-        return {"steps": self._steps, "learning_rate": self._learning_rate, "moments": moments}
-
-    def step(self, gradients: Any) -> None:
-        """Update each parameter, given a gradient for it in the same nest. None skips it."""
-        given = nest.matching(self._params, gradients, "The gradients of a step")
-        named = nest.named_leaves(self._params)
-        updates = [
-            (p, _checked_gradient(name, p, g), _checked_moments(name, moments))
-            for (name, p), g, moments in zip(named, given, self._moments, strict=True)
-            if g is not None and p.trainable
-        ]
-        with recording.no_recording():
-            self._steps.assign_add(1)
-            factors, by_kind = self._factors(), dict[Any, list[Array]]()
-            for p, g, moments in updates:
-                dtype = _working(p)
-                if (kind := (dtype, p.device)) not in by_kind:
-                    by_kind[kind] = [beside(cast(f, np.finfo(dtype).dtype), p) for f in factors]
-                new = self._moved(cast(p, dtype), cast(g, dtype), moments, *by_kind[kind])
-                p.assign(cast(new, p.dtype))
-
-    def _factors(self) -> list[Array]:
-        """The scalars of this step, in double precision."""
-        raise NotImplementedError
-
-    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> Array:
-        """Update the moments of the parameter `p`, and return its next value."""
-        raise NotImplementedError
+from tape.backends import Array
+from tape.errors import TapeError
+from tape.ops.arrays import cast
+from tape.optim._arithmetic import beside, squared_size
+from tape.optim._base import Moments, Optimiser, checked_number
 
 
 class SGD(Optimiser):
@@ -114,7 +36,7 @@ class SGD(Optimiser):
         nesterov: bool = False,
         weight_decay: float = 0.0,
     ) -> None:
-        self._momentum, self._nesterov = _number(momentum, "momentum", below=1), nesterov
+        self._momentum, self._nesterov = checked_number(momentum, "momentum", below=1), nesterov
         super().__init__(params, learning_rate, weight_decay, ["velocity"] if momentum else [])
 
     def _factors(self) -> list[Array]:
@@ -153,8 +75,8 @@ class Adam(Optimiser):
     ) -> None:
         if not isinstance(betas, tuple | list) or len(betas) != 2:
             raise TapeError(f"betas must be a pair of numbers, but is {betas!r}.")
-        self._betas = [_number(beta, "Each of betas", below=1) for beta in betas]
-        self._eps = _number(eps, "eps")
+        self._betas = [checked_number(beta, "Each of betas", below=1) for beta in betas]
+        self._eps = checked_number(eps, "eps")
         super().__init__(params, learning_rate, weight_decay, ["mean", "variance"])
 
     def _factors(self) -> list[Array]:
@@ -186,94 +108,5 @@ class AdamW(Adam):
 
     _decays_directly = True
 
-    def __init__(
-        self,
-        params: Any,
-        learning_rate: Any = 1e-3,
-        *,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0.01,
-    ) -> None:
-        super().__init__(params, learning_rate, betas=betas, eps=eps, weight_decay=weight_decay)
-
-
-def squared_size(x: Array) -> Array:
-    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-
-
-def beside(x: Array, other: Array) -> Array:
-    """`x`, on the device of `other` if both are Tensors."""
-    return x.to(other.device) if isinstance(x, Tensor) and isinstance(other, Tensor) else x
-
-
-def _working(p: Variable) -> DType:
-    """Half precision is too coarse for running means."""
-    return np.dtype(np.float32) if is_half(p.dtype) else p.dtype
-
-
-def _zeros(like: Variable, dtype: DType, shape: tuple[int, ...], real: bool = False) -> Variable:
-    zeros = np.zeros_like(like, np.finfo(dtype).dtype if real else dtype, shape=shape)
-    return Variable(zeros, trainable=False)
-
-
-def _number(value: Any, what: str, below: float = np.inf) -> float:
-    if not isinstance(value, int | float | np.integer | np.floating) or not 0 <= value < below:
-        limit = "" if below == np.inf else f" and below {below}"
-        raise TapeError(f"{what} must be a plain number, at least 0{limit}, but is {value!r}.")
-    return float(value)
-
-
-def _checked_rate(rate: Array) -> Any:
-    if rate.shape or rate.dtype.kind not in ("f" if isinstance(rate, Variable) else "iuf"):
-        raise TapeError(f"A learning rate must be one float, but is {describe(rate)}.")
-    wrong = np.logical_not((rate >= 0) & (rate < np.inf))
-    complain_if(wrong, TapeError("A learning rate must be finite, and not negative."))
-    return rate
-
-
-def _check_params(params: Any) -> Variable:
-    """The first trainable one."""
-    names: dict[int, str] = {}
-    for name, p in nest.named_leaves(params):
-        if not isinstance(p, Variable):
-            raise TapeError(
-                f"An optimiser updates Variables, but the parameter {name!r} is a "
-                f"{type(p).__name__}. Wrap it in tape.Variable, or leave it out of the nest."
-            )
-        if id(p) in names:
-            raise TapeError(
-                f"The parameters {names[id(p)]!r} and {name!r} are one Variable, which would take "
-                "two steps at once. List it once: its gradient sums over all its uses."
-            )
-        names[id(p)] = name
-    for p in nest.leaves(params):
-        if p.trainable:
-            return p  # type: ignore[no-any-return]
-    raise TapeError("An optimiser needs at least one trainable Variable, and got none.")
-
-
-def _checked_moments(name: str, moments: dict[str, Variable] | None) -> Moments:
-    if moments is None:
-        raise TapeError(
-            f"The parameter {name!r} was not trainable when this optimiser was made, so it has no "
-            "state for it. Make a new optimiser."
-        )
-    return list(moments.values())
-
-
-def _checked_gradient(name: str, p: Variable, gradient: Any) -> Array:
-    g = asarray(gradient)
-    if g.shape != p.shape or (g.dtype.kind == "c" and p.dtype.kind != "c"):
-        raise TapeError(
-            f"The parameter {name!r} is {describe(p)}, but its gradient is {describe(g)}. Pass "
-            "the gradients in the nest of the parameters, as t.gradient(loss, params) gives them."
-        )
-    if isinstance(g, Tensor):
-        current(g)
-        if recording.is_tracked(g):
-            raise GradientLostError(
-                f"The gradient of {name!r} is itself tracked, and a step cannot be differentiated. "
-                "Take the step after the tape's block, or pass tape.stop_gradient(gradients)."
-            )
-    return beside(g, p)
+    if not TYPE_CHECKING:  # type checkers cannot follow this, and take Adam's signature
+        __init__ = partialmethod(Adam.__init__, weight_decay=0.01)

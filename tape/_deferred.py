@@ -1,8 +1,9 @@
-"""`function`. The compiler loads on first use, which keeps `import tape` light."""
+"""Public functions whose machinery loads on first use, which keeps `import tape` light."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from tape.errors import TapeError, describe
@@ -23,3 +24,14 @@ def function(f: Callable[..., Any]) -> Function:
     if not callable(f):
         raise TapeError(f"tape.function takes a function, but got {describe(f)}.")
     return f if isinstance(f, Function) else Function(f)
+
+
+def detect_anomalies() -> AbstractContextManager[None]:
+    """Raise at the first op in the block that makes a NaN or an infinity, forward or backward.
+
+    The error gives the op, your line, and the range of each input. Put both the recording and the
+    gradient in the block. Ops are several times slower there, and `tape.function` does not compile.
+    """
+    from tape._anomalies import detecting
+
+    return detecting()

@@ -1,0 +1,61 @@
+"""What the `with` blocks of all recorders have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import TracebackType
+
+from tape._variable import Variable
+from tape.core import recording, storage
+from tape.core.tensor import Tensor
+from tape.errors import NotWatchedError, TapeError, describe
+
+
+class Block:
+    """The public face of a recorder, which ends with the block or when it is dropped."""
+
+    _recorder: recording.Recorder
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        recording.end(self._recorder, error)
+        _surface_our_error(error, traceback)
+
+    def __del__(self) -> None:
+        if recorder := vars(self).get("_recorder"):
+            recording.abandon(recorder)
+
+
+def _surface_our_error(error: BaseException | None, traceback: TracebackType | None) -> None:
+    """`plain[i] = x` fails with NumPy's "setting an array element with a sequence", over ours."""
+    if type(error) is ValueError and isinstance(error.__cause__, TapeError):
+        if "sequence" in str(error):
+            raise error.__cause__.with_traceback(traceback) from None
+
+
+@contextmanager
+def surfacing_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        _surface_our_error(error, error.__traceback__)
+        raise
+
+
+def check_recorded(recorder: recording.Recorder, y: Tensor, what: str, by: str) -> None:
+    """Raise if `y` was made or written where the recorder could not see what it depends on."""
+    if isinstance(y, Variable):
+        return
+    if recorder.tracks(y):
+        value_id = storage.base_of(y)._id if recorder.tracks(storage.base_of(y)) else y._id
+        recorded = value_id in recorder.leaves or recorder.state_at(value_id) != "closed"
+    else:
+        recorded = recorder.state_at(y._id) == "open"
+    if not recorded:
+        raise NotWatchedError(
+            f"{what} ({describe(y)}) was computed or written while this {by} was not recording. "
+            "Compute all of it inside the `with` block, and outside any pause."
+        )
