@@ -91,12 +91,19 @@ def _names(code: CodeType, how: str) -> frozenset[str]:
     return frozenset(s.argval for s in steps if s.opname.startswith(how)).union(*inner)
 
 
-def _free_variables(function: FunctionType) -> dict[str, Any]:
-    code, scope = function.__code__, function.__globals__
-    found = {name: scope[name] for name in _names(code, "LOAD_GLOBAL") if name in scope}
+def closed_over(function: FunctionType) -> dict[str, Any]:
+    """The variables of enclosing functions that it uses, by name."""
+    found, code = {}, function.__code__
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has not been assigned yet
             found[name] = cell.cell_contents
+    return found
+
+
+def _free_variables(function: FunctionType) -> dict[str, Any]:
+    code, scope = function.__code__, function.__globals__
+    found = {name: scope[name] for name in _names(code, "LOAD_GLOBAL") if name in scope}
+    found |= closed_over(function)
     parameters = code.co_varnames[: code.co_argcount]
     found.update(zip(parameters[::-1], (function.__defaults__ or ())[::-1], strict=False))
     return found | (function.__kwdefaults__ or {})

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tape._closures import GuardedPullback
+from tape._closures import GuardedPullback, closed_over
 from tape._values import as_source, gradient_like, wants_plain
 from tape.core import nest, recording, storage
 from tape.core.batched import Batched, Level, everything
@@ -270,7 +270,7 @@ def _holds_plain_numbers(pullback: Function, arguments: list[Any]) -> bool:
     """Whether a pullback may be keeping floats that its body computed outside the tape."""
     if not inspect.isfunction(pullback):
         return True
-    held = [cell.cell_contents for cell in pullback.__closure__ or ()]
+    held = list(closed_over(pullback).values())
     leaves = nest.leaves([held, pullback.__defaults__, pullback.__kwdefaults__])
     harmless = int, str, type, ModuleType, BuiltinFunctionType, np.ufunc
     return not all(

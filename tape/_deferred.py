@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 def function(f: Callable[..., Any]) -> Function:
     """`f`, traced once for each signature and then run as fused native code.
 
-    A signature is the arguments' nests, shapes and dtypes, and the values of ints, bools and
-    strings. Python runs only while tracing, so what `f` closes over is frozen, except Variables.
-    Branches on values stay right. The result's `explain(*args)` says how a call is run.
+    A signature is the arguments' nests, shapes, dtypes and devices, and the values of ints, bools
+    and strings. Python runs only while tracing, so what `f` closes over is frozen, except
+    Variables. Branches on values stay right. The result's `explain(*args)` says how a call is run.
     """
     from tape.compiler.function import Function
 

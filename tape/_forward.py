@@ -140,7 +140,10 @@ def push_forward(
 
 
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`(y, dy)`: `y = f(*primals)`, and its derivative along `tangents`. Both are tuples."""
+    """`(y, dy)`, where `y = f(*primals)` and `dy` is its derivative along `tangents`.
+
+    `primals` and `tangents` are tuples, with an entry for each argument of `f`.
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TapeError(
             "jvp takes its primals and tangents as tuples, with an entry for each argument of f: "

@@ -122,7 +122,7 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str = "auto") -> Function:
     Args:
         argnums: The argument to differentiate. With a tuple of them, each Jacobian is a tuple.
         mode: "forward" costs a pass for each input element, "reverse" one for each output
-            element, and "auto" picks the cheaper. The first and last may call `f` several times.
+            element, and "auto" picks the cheaper. All but "reverse" may call `f` several times.
     """
     if mode not in ("auto", "forward", "reverse"):
         raise TapeError(f'jacobian: mode must be "auto", "forward" or "reverse", not {mode!r}.')

@@ -48,6 +48,9 @@ class _Recorder(GradientTape):
 class Tape(Block):
     """Records the NumPy calls made in its `with` block, to give their gradient afterwards.
 
+    A tape answers once, and then frees what it saved. Results that the program drops are forgotten
+    while it is still open. Tapes nest, and each thread and asyncio task has its own.
+
     Args:
         persistent: Keep what was saved, so that `gradient` can be called again.
         watch_variables: Watch each trainable Variable as soon as it is read.
@@ -69,7 +72,8 @@ class Tape(Block):
     def watch(self, values: Any) -> Any:
         """Make sources of arrays, numbers, Tensors or a nest of them, and return them as Tensors.
 
-        Arrays are copied, so go on with what this returns. A Tensor is returned as itself.
+        Arrays are copied, so go on with what this returns. Python ints are taken as floats. A
+        Tensor is returned as itself, and only its later uses count.
         """
         self._check_usable("asked to watch")
         return nest.map_leaves(self._watch, values)
@@ -105,8 +109,10 @@ class Tape(Block):
         Args:
             target: A value or a nest of values. All their elements are summed.
             sources: Tensors that this tape tracks: watched ones, or results of recorded ops.
-            output_gradients: Weights for that sum, in the same nest and shapes as `target`.
-            unconnected: What a source gets if the target does not depend on it.
+            output_gradients: Weights for that sum, in the same nest and shapes as `target`. A
+                complex target needs them.
+            unconnected: What a source gets if the target does not depend on it: zeros, or with
+                "none", None.
         """
         if unconnected not in ("zero", "none"):
             raise TapeError(f'unconnected must be "zero" or "none", not {unconnected!r}.')
@@ -139,7 +145,7 @@ class Tape(Block):
         """The Jacobian of `target[b]` for `source[b]`, for each b along their first axes.
 
         It takes only as many passes as one example has outputs, and so relies on `target[b]`
-        depending on no other example's source.
+        depending on no other example's source. That is not checked.
         """
         ids, y = self._source_ids([source]), self._as_target(target)
         if not y.ndim or y.shape[:1] != source.shape[:1]:

@@ -113,13 +113,7 @@ def select(
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that returns `(f(*args), gradient)`.
-
-    Args:
-        f: Returns a real scalar, or `(scalar, aux)` with `has_aux`.
-        argnums: The argument to differentiate. With a tuple of them, the gradient is a tuple.
-        has_aux: Return `((scalar, aux), gradient)`.
-    """
+    """As `grad`, but it returns `(value, gradient)`, or `((value, aux), gradient)`."""
 
     @functools.wraps(f)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -140,7 +134,16 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
 
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that returns the gradient of `f`, or `(gradient, aux)`. See `value_and_grad`."""
+    """A function that returns the gradient of `f`.
+
+    It works on private copies, so `f` may write to the arguments that are differentiated. Given
+    plain arrays, with nothing recording outside it, it returns plain arrays, as all transforms do.
+
+    Args:
+        f: Returns a real scalar, or `(scalar, aux)` with `has_aux`.
+        argnums: The argument to differentiate. With a tuple of them, the gradient is a tuple.
+        has_aux: Return `(gradient, aux)`.
+    """
     both = value_and_grad(f, argnums, has_aux)
 
     @functools.wraps(f)

@@ -69,10 +69,13 @@ def _shadowed(name: str) -> Any:
 class Variable(Tensor):
     """A model's parameter. A Tape watches it when it is read, and sums the gradient over all reads.
 
+    It is a Tensor. Any write to it is an assignment, which keeps its shape and dtype and refuses a
+    tracked value. Transforms such as `grad` treat one that they are not given as a constant.
+
     Args:
         value: The first value, which is copied. Python ints are taken as floats if trainable.
         trainable: If false, a Tape tracks it only when told to `watch` it.
-        name: For error messages.
+        name: For error messages and drawings.
     """
 
     __slots__ = ("_trainable", "name")
@@ -98,12 +101,12 @@ class Variable(Tensor):
         self = object.__new__(cls)
         self._data, self._id, self._tags, self._storage = data, next_id(), (), VariableStorage(0)
         self._spec = None
-        self.trainable, self.name = trainable and is_inexact(data.dtype), name
+        self.trainable, self.name = trainable, name
         return self
 
     @property
     def trainable(self) -> bool:
-        """Whether a Tape watches it on sight."""
+        """Whether a Tape watches it on sight. One of integers or booleans never is."""
         if trace := recording.frame().trace:
             trace.flags.setdefault(self._id, (self, self._trainable))
         return self._trainable
@@ -112,7 +115,7 @@ class Variable(Tensor):
     def trainable(self, value: bool) -> None:
         if trace := recording.frame().trace:
             trace.give_up("it changes whether a Variable is trainable")
-        self._trainable = value
+        self._trainable = value and is_inexact(self.dtype)
 
     def assign(self, value: Any) -> Self:
         """Replace the value by one of the same shape and dtype."""

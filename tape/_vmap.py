@@ -21,7 +21,7 @@ from tape.ops.dispatch import Function
 
 
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
-    """Map `f` over an axis of its arguments, with no loop in Python.
+    """Map `f` over an axis of its arguments, with one call of `f` for all examples.
 
     Args:
         f: A function of one example. Keyword arguments are the same for all examples.

@@ -234,3 +234,13 @@ def test_pullbacks_may_write_to_an_array_that_they_share():
 
     grad(lambda x: np.sum(spy(2 * spy(x))))(np.ones(2))
     assert log.tolist() == [3, 3]
+
+
+def test_a_pullback_may_name_a_variable_that_this_branch_never_set():
+    @tape.custom_gradient
+    def sine(x):
+        if far := bool(x > 100):
+            factor = 0.0
+        return math.sin(x), lambda dy: (dy * (factor if far else np.cos(x)),)
+
+    assert tape.grad(tape.grad(sine))(1.0) == pytest.approx(-math.sin(1.0))

@@ -114,3 +114,11 @@ def test_a_view_made_while_paused_is_a_constant():
             view = v[:]
         y = view * v
     assert_close(t.gradient(y, v), [3])
+
+
+def test_unfreezing_every_variable_leaves_a_counter_untrained():
+    params = [tape.Variable(2.0, trainable=False), tape.Variable(0, trainable=False)]
+    for variable in params:
+        variable.trainable = True
+    tape.optim.SGD(params, 0.5).step([1.0, 1.0])
+    assert [(v.trainable, v.item()) for v in params] == [(True, 1.5), (False, 0)]

@@ -19,7 +19,7 @@ _INK, _FAINT, _SOURCE, _SAVED, _LOOP = "#1f2328", "#6e7781", "#0550ae", "#fbd9b5
 
 
 class Drawing:
-    """A picture of a tape. A notebook shows it, and `str` gives its SVG."""
+    """What `Tape.draw` returns. A notebook shows it, and `str` gives its SVG."""
 
     def __init__(self, svg: str) -> None:
         self._svg = svg

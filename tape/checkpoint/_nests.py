@@ -25,7 +25,7 @@ def save(path: str | os.PathLike[str], nest: Any) -> None:
     """Write a nest of Variables, arrays, numbers, strings and NumPy generators to `path`.
 
     The file is replaced in one step, after its contents are on the disk. If anything fails or the
-    process is killed, the previous file is left whole.
+    process is killed, the previous file is left whole. The next save clears what a killed one left.
     """
     library, writer = (require(name, "checkpoint") for name in ("safetensors", "safetensors.numpy"))
     _run_eagerly()
@@ -84,6 +84,7 @@ def restore(path: str | os.PathLike[str], nest: Any) -> None:
     """Set each Variable, array and generator in a nest to what the file holds under its name.
 
     The file may hold more. All is read and checked first, so after an error nothing has changed.
+    Python numbers cannot be set in place, so keep a count such as the epoch in a Variable.
     """
     _run_eagerly()
     named = _named(nest, f"Cannot restore from {os.fspath(path)}")

@@ -30,7 +30,7 @@ class NoFileError(TapeError, FileNotFoundError):
 
 
 class Reader(Mapping[str, Array]):
-    """The tensors of a file, by name. Only `reader[name]` reads one, as a NumPy array.
+    """A mapping of a file's tensors, by name. Only `reader[name]` reads one, as a NumPy array.
 
     It keeps to the file that it opened, even if a save replaces that.
     """
@@ -64,10 +64,12 @@ class Reader(Mapping[str, Array]):
         return name in self._names
 
     def shape(self, name: str) -> Shape:
+        """The shape of a tensor, without reading it."""
         shape = tuple(self._entry(name).get_shape())
         return shape[:-1] if self._is_paired(name) else shape
 
     def dtype(self, name: str) -> DType:
+        """The dtype of a tensor, without reading it."""
         code = self._entry(name).get_dtype()
         if (dtype := _format.dtype_of(code)) is None:
             raise self._unreadable(f"the tensor {name!r} is {code}, which NumPy does not have")
@@ -84,6 +86,7 @@ class Reader(Mapping[str, Array]):
         return array.reshape(-1).view(dtype).reshape(shape) if self._is_paired(name) else array
 
     def close(self) -> None:
+        """Let go of the file, as the end of a `with` block does."""
         if self._file is not None:
             self._file.__exit__(None, None, None)
         self._file = None

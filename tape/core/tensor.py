@@ -69,6 +69,7 @@ class Tensor:
 
     @property
     def device(self) -> str:
+        """The name of the device that holds it. The host's is "cpu"."""
         return (recording.device_of(self._data) or backend_of(self._data)).name
 
     @property  # type: ignore[misc]

@@ -1,5 +1,6 @@
 """One program in many processes, over MPI. Without `mpiexec` it is a world of one.
 
+Each exchange takes an array or a nest of them, with the same shapes and dtypes on all ranks.
 A gradient is that of the sum of all ranks' targets, so every rank must ask for it.
 """
 

@@ -1,4 +1,4 @@
-"""Each function takes an array or a nest of them, which must be alike on all ranks."""
+"""Exchanges between ranks, of arrays or nests of them."""
 
 import operator
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """The operations of neural networks, as functions. Parameters are Variables that you pass in.
 
-Given only plain arrays, they return plain arrays.
+Given only plain arrays, they return plain arrays. All work in every mode and to any order. Softmax,
+the normalisations and the smooth activations compute half precision in single.
 """
 
 import tape.gradients.networks  # noqa: F401 (attaches the rules)

@@ -16,7 +16,7 @@ def dropout(x: Any, rate: Any, rng: np.random.Generator | None, *, training: boo
     """Set each element to zero with probability `rate`, and scale the rest to keep the mean.
 
     Args:
-        rng: Each call draws a new mask from it, in a compiled step too.
+        rng: A NumPy generator. Each call draws a new mask from it, in a compiled step too.
         training: If false, `x` is returned as it is, and nothing is drawn.
     """
     x, rate = asarray(x), operand(rate)

@@ -23,6 +23,7 @@ def layer_norm(
     Args:
         weight: Like `bias`, in the shape that `x` has along `axis`.
         axis: One axis or a tuple of them.
+        eps: Added to the variance.
     """
     x, dtype = widened(x, "layer_norm")
     axes = axes_of(x, axis)
@@ -51,9 +52,10 @@ def batch_norm(
 
     Args:
         weight: Like `bias` and the running statistics, a vector with an element for each channel.
-        training: Use the statistics of `x`, and move the running ones, which must then be
-            Variables, towards them. If false, use the running ones.
+        training: Use the statistics of `x`, and move the running ones towards them. Those must
+            then be Variables, with `trainable=False`. If false, use the running ones.
         momentum: The weight of this batch in the running statistics.
+        eps: Added to the variance.
         axis: That of the channels.
     """
     x, dtype = widened(x, "batch_norm")

@@ -51,10 +51,12 @@ def cross_entropy(
     """The negative log-likelihood of `labels` under `softmax(logits, axis)`.
 
     Args:
+        logits: A score for each class, along `axis`.
         labels: Classes, as integers in the shape of `logits` without `axis`, or probabilities, as
-            floats in the shape of `logits`.
+            floats in the shape of `logits`. A negative class raises.
         ignore_index: A label whose positions have no loss, and do not count in the mean.
         label_smoothing: The share of each label that is spread evenly over all classes.
+        reduction: The "mean" or "sum" of the losses, or with "none" each of them.
     """
     if reduction not in ("mean", "sum", "none"):
         raise TapeError(f'reduction must be "mean", "sum" or "none", not {reduction!r}.')

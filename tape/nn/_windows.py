@@ -28,12 +28,12 @@ def conv(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Array:
-    """A convolutional layer. As is usual, the window is not flipped.
+    """A convolutional layer, in any number of dimensions. As is usual, the window is not flipped.
 
     Args:
-        x: Of shape (batch, channels, *space), or without the batch.
-        weight: Of shape (outputs, channels / groups, *window).
-        bias: Of shape (outputs,).
+        x: Of shape `(batch, channels, *space)`, or without the batch.
+        weight: Of shape `(outputs, channels / groups, *window)`.
+        bias: Of shape `(outputs,)`.
         stride: Like `dilation`, an int, or one for each axis of space.
         padding: How many zeros to add on both sides: an int, or for each axis an int or a pair
             (before, after). "same" gives results of length ceil(n / stride), and "valid" is 0.
@@ -85,7 +85,7 @@ def max_pool(x: Any, size: Any, stride: Any = None, padding: Any = 0) -> Array:
     """The largest element of each window. Ties share its gradient equally.
 
     Args:
-        x: Of shape (batch, channels, *space).
+        x: Of shape `(batch, channels, *space)`.
         size: An int, or one for each axis of space. With a tuple, `x` needs no batch.
         stride: By default, `size`.
         padding: As for `conv`, but what is added never wins.

@@ -46,7 +46,7 @@ class Optimiser:
 
     @property
     def learning_rate(self) -> Variable:
-        """Set it to a number or a Tensor, between steps or inside a compiled one."""
+        """A Variable. Set it to a number or a Tensor, between steps or inside a compiled one."""
         return self._learning_rate
 
     @learning_rate.setter
@@ -66,7 +66,10 @@ class Optimiser:
         return {"steps": self._steps, "learning_rate": self._learning_rate, "moments": moments}
 
     def step(self, gradients: Any) -> None:
-        """Update each parameter, given a gradient for it in the same nest. None skips it."""
+        """Update each parameter, given a gradient for it in the same nest. None skips it.
+
+        All the gradients are checked before anything changes.
+        """
         given = nest.matching(self._params, gradients, "The gradients of a step")
         named = nest.named_leaves(self._params)
         updates = [

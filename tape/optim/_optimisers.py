@@ -17,6 +17,9 @@ from tape.optim._base import Moments, Optimiser, checked_number
 class SGD(Optimiser):
     """Gradient descent.
 
+    Of an optimiser's settings only `learning_rate` can be changed later. Half-precision parameters
+    have single-precision moments.
+
     Args:
         params: A nest of Variables. Those that are not trainable are left alone.
         learning_rate: A number or Tensor, which is copied, or a Variable, which is followed.
@@ -53,7 +56,7 @@ class SGD(Optimiser):
 
 
 class Adam(Optimiser):
-    """Adam (Kingma and Ba, 2015). See `SGD` for the arguments that they share.
+    """Adam (Kingma and Ba, 2015). Its methods and other arguments are those of `SGD`.
 
     Args:
         betas: How slowly the running means of the gradient and of its square forget.

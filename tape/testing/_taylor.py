@@ -26,9 +26,9 @@ class TaylorResult:
     steps: Vector
     """Each `h`, from long to short. `v` has the size of the arguments."""
     changes: Vector
-    """|f(x + h v) - f(x)|, which falls as h."""
+    """`abs(f(x + h v) - f(x))`, which falls as `h`."""
     remainders: Vector
-    """The same less what the gradient predicts, which falls as h ** 2 if that is right."""
+    """The same less what the gradient predicts, which falls as `h ** 2` if that is right."""
     rate: float
     """The remainders' order at the shortest steps above rounding: 2 or more for a right gradient,
     1 for a wrong one, and infinite if rounding is all that remains."""
@@ -57,6 +57,8 @@ class TaylorResult:
 
 def taylor_test(f: Function, *args: Any, df: Function | None = None, seed: int = 0) -> TaylorResult:
     """Measure the rate at which `f(x + h v) - f(x) - h * gradient @ v` vanishes.
+
+    It does not raise for a wrong gradient: look at the result's `rate`, or `plot` it.
 
     Args:
         f: Several results are summed with random weights.

@@ -1,7 +1,8 @@
 """Hypothesis strategies for points at which to check derivatives.
 
 Hypothesis's own floats favour zeros, ties and extremes, which is where functions have kinks. These
-shrink in shape, and their values are in general position.
+shrink in shape, and their values are in general position. Each takes a `dtype`, which may be
+complex. They need the `hypothesis` extra.
 """
 
 from __future__ import annotations
