@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Modules are compiled once, when first imported, and not by pip or by every process again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest suite dist tutorials bench gpu-check lint types format clean
+.PHONY: demo test test-oldest suite dist tutorials docs bench gpu-check lint types format clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/lynx_hare.py
@@ -31,6 +31,10 @@ dist: $(VENV)/.dist
 # Runs the notebooks again, and stores their outputs in them.
 tutorials: $(VENV)/.tutorials
 	$(BIN)/python docs/tutorials/run.py
+
+# The manual, as a site in build/docs.
+docs: $(VENV)/.docs
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet -d build/doctrees docs build/docs
 
 # Compares with whichever of torch, autograd and jax are installed in the environment.
 bench: $(VENV)/.demo

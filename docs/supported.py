@@ -18,8 +18,8 @@ INTRO = """\
 # Supported functions
 
 Generated from the registry by `python -m docs.supported`. [NumPy and SciPy](numpy.md) says how to
-reach these, and where they stop. Any other function raises on a tracked Tensor, unless it is
-written in terms of these.
+reach these, and [Limits](limits.md) where they stop. Any other function raises on a tracked Tensor,
+unless it is written in terms of these.
 """
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partialmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -111,5 +110,13 @@ class AdamW(Adam):
 
     _decays_directly = True
 
-    if not TYPE_CHECKING:  # type checkers cannot follow this, and take Adam's signature
-        __init__ = partialmethod(Adam.__init__, weight_decay=0.01)
+    def __init__(  # only the default of `weight_decay` differs, and editors must be able to see it
+        self,
+        params: Any,
+        learning_rate: Any = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(params, learning_rate, betas=betas, eps=eps, weight_decay=weight_decay)
