@@ -9,7 +9,6 @@ import inspect
 from types import FunctionType, ModuleType
 
 import tape
-import tape.numpy as tnp
 from tape.backends.protocol import Backend, Plugin
 
 LISTED = """
@@ -68,11 +67,13 @@ def describe(name, value):
 
 
 def own(module, original=None):
-    """What `module` holds, but for modules and for what a mirror has filled in."""
-    for name, value in sorted(vars(module).items()):
-        if name[0] != "_" and not isinstance(value, ModuleType):
-            theirs = getattr(original, name, own)
-            if value is not theirs and (value == theirs) is not True:
+    """What `module` holds, but for modules and for what it takes from `original`."""
+    theirs = vars(original) if original else {}
+    for name, seen in sorted((theirs | vars(module)).items()):
+        if name[0] != "_" and not isinstance(seen, ModuleType):
+            value = getattr(module, name)  # which makes a mirror fill it in
+            same = getattr(original, name, own)
+            if value is not same and (value == same) is not True:
                 yield name, value
 
 
@@ -85,14 +86,13 @@ def sections():
     yield "what tape.function returns", [("Function", type(tape.function(abs)))]
     yield "tape.backends.protocol", [("Backend", Backend), ("Plugin", Plugin)]
     for name in MIRRORS:
-        found = dict(own(importlib.import_module(f"tape.{name}"), importlib.import_module(name)))
-        yield f"tape.{name}", [*found.items()]
+        ours, theirs = map(importlib.import_module, [f"tape.{name}", name])
+        yield ours.__name__, own(ours, theirs)
     for name in STANDARD:
         yield name, own(importlib.import_module(name))
 
 
 def listing():
-    tnp.poly1d  # noqa: B018 (the one class of ours that a mirror fills in late)
     lines = []
     for title, items in sections():
         if found := [line for name, value in items for line in describe(name, value)]:
