@@ -122,9 +122,7 @@ def complex_(gpu: Gpu, x: Any, y: Any) -> Array:
 def _one_output(ufunc: np.ufunc, position: int) -> Kernel:
     def kernel(gpu: Gpu, x: Array) -> Array:
         given, *outputs = ufunc.resolve_dtypes((x.dtype, None, None))
-        results = getattr(gpu.cp, ufunc.__name__)(
-            gpu.array(x, FLOAT32 if is_half(given) else given)
-        )
+        results = getattr(gpu.cp, ufunc.__name__)(gpu.widened(x, given))
         return results[position].astype(outputs[position], copy=False)
 
     return kernel

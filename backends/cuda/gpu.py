@@ -18,14 +18,15 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends.cuda import elementwise, indexing, linalg, reductions, sources
+from tape.backends.cuda import elementwise, indexing, linalg, opaque, reductions, sources
 from tape.backends.device import layout
+from tape.backends.halves import FLOAT32, is_half
 from tape.backends.protocol import Array, DType, Kernel, Shape
 from tape.errors import TapeError
 
-KERNELS = {**elementwise.KERNELS, **indexing.KERNELS, **linalg.KERNELS, **reductions.KERNELS}
+_NO_EMPTY_OPERANDS = linalg.KERNELS | opaque.KERNELS | reductions.KERNELS
+KERNELS = elementwise.KERNELS | indexing.KERNELS | _NO_EMPTY_OPERANDS
 """Each takes the Gpu, and then what the op takes."""
-_NO_EMPTY_OPERANDS = frozenset({*linalg.KERNELS, *reductions.KERNELS})
 
 
 class OutOfMemoryError(TapeError, MemoryError):
@@ -99,12 +100,15 @@ class Gpu:
             return x.astype(dtype, copy=False)
         return self.full((), np.array(x, dtype))
 
+    def widened(self, x: Any, dtype: DType) -> Array:
+        """The same, but in float32 if the dtype is a half."""
+        return self.array(x, FLOAT32 if is_half(dtype) else dtype)
+
     def full(self, shape: Shape, value: Array) -> Array:
         if value != 0 or not any(value.tobytes()):
             return self.cp.full(shape, value.item(), value.dtype)
-        return self.cp.broadcast_to(self.cp.array(value), shape).copy(
-            "C"
-        )  # `full` drops a sign of 0
+        signed_zero = self.cp.array(value)  # `full` would drop the sign
+        return self.cp.broadcast_to(signed_zero, shape).copy("C")
 
     # See Note [Deferred errors].
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends.device import layout
+from tape.backends.device import layout, results
 from tape.backends.device.array import Buffer, DeviceArray
 from tape.backends.device.layout import Place
-from tape.backends.protocol import OPS, Array, DType, Kernel, Plugin, Shape, Slot
+from tape.backends.protocol import OPS, Array, DType, Kernel, Plugin, Shape
 
 _NUMBERS = int, float, complex, np.generic, type(None)
 _AS_THEY_ARE = frozenset(
@@ -21,14 +21,7 @@ _AS_THEY_ARE = frozenset(
     transfer mpi_all_gather mpi_all_reduce mpi_broadcast mpi_sendrecv""".split()
 )
 """Ops whose reference code takes a DeviceArray: simple views, and those that move data."""
-_KEEP_FORM = frozenset({"astype", "numpy.imag"})
-_NEVER_SCALAR = frozenset({"keep", "numpy.isin", "share", "where"})
 _FIRST_INDEX = {"gather": 1, "update": 2, "update_add": 2, "written_last": 0}
-_KEEP_ORDER = frozenset(
-    """concatenate cumsum fft gather ifft irfft logsumexp matmul max min nanmax nanmin
-    opaque_by_axis product rfft roll running_product stack sum""".split()
-)
-"""Ops beside the elementwise ones whose results NumPy does not always lay out in C order."""
 
 
 class Device:
@@ -68,13 +61,9 @@ class Device:
         value = np.asarray(
             self.plugin.to_host(self.native(array.transpose(order) if order else array))
         )
-        return (
-            value.transpose(layout.inverse(order))
-            if order
-            else value[()]
-            if array.is_scalar
-            else value
-        )
+        if order:
+            return value.transpose(layout.inverse(order))
+        return value[()] if array.is_scalar else value
 
     def glance(self, array: DeviceArray) -> Array:
         """A value to print, which a device of several parts has even if `to_host` fails."""
@@ -166,8 +155,8 @@ class Device:
     def _compute(self, name: str, reference: Kernel, /, *arrays: Any, **attrs: Any) -> Any:
         op = OPS.get(name)
         order, operands = None, arrays
-        if op and op.pointwise and (order := _pointwise_order(name, arrays)):
-            operands = tuple([_aligned(x, order) for x in arrays])
+        if op and op.pointwise and (order := results.pointwise_order(name, arrays)):
+            operands = tuple([results.aligned(x, order) for x in arrays])
         result = self._try(name, reference, self._natives(name, operands), attrs)
         if result is NotImplemented:
             result = op.lowered(*arrays, **attrs) if op and op.lowered else result
@@ -175,10 +164,10 @@ class Device:
                 result = self._on_host(name, reference, arrays, attrs, self.to_host, self.from_host)
             return result
         if isinstance(result, tuple):
-            return tuple([_formed(self.hold(part), name, arrays, attrs) for part in result])
-        array = _formed(self.hold(result, order), name, arrays, attrs)
-        if name in _KEEP_ORDER and array.ndim > 1 and array.size:
-            if order := _result_order(name, reference, arrays, attrs):
+            return tuple([results.formed(self.hold(part), name, arrays, attrs) for part in result])
+        array = results.formed(self.hold(result, order), name, arrays, attrs)
+        if array.ndim > 1 and array.size:
+            if order := results.result_order(name, reference, arrays, attrs):
                 return self._lay_out(array, order=order)
         return array
 
@@ -231,7 +220,7 @@ class Device:
     ) -> Any:
         filled = [0 not in x.shape for x in operands if not isinstance(x, _NUMBERS)]
         if filled and all(filled):  # a constant, or an op on no elements, is no cause for alarm
-            self._warn(_label(name, attrs))
+            self._warn(results.label_of(name, attrs))
         result = reference(
             *[x if isinstance(x, _NUMBERS) else download(x) for x in operands], **attrs
         )
@@ -274,61 +263,6 @@ def _place_of(array: Array) -> Place:
 
 def _is_known(index: Any) -> bool:
     return type(index) is DeviceArray and index.buffer.known is not None
-
-
-def _in_c_order(arrays: Sequence[Any]) -> bool:
-    return all(
-        x.ndim < 2 or layout.contiguity(x.place)[0] for x in arrays if type(x) is DeviceArray
-    )
-
-
-def _pointwise_order(name: str, arrays: Sequence[Any]) -> Shape | None:
-    if _in_c_order(arrays):
-        return None
-    places = [x.place for x in arrays if type(x) is DeviceArray]
-    return (
-        layout.copy_order(places[0], "K") if name == "astype" else layout.pointwise_order(*places)
-    )
-
-
-def _aligned(x: Any, order: Shape) -> Any:
-    """An operand with its axes in the order of the result's, so that a kernel writes C order."""
-    if type(x) is not DeviceArray or not x.ndim:
-        return x
-    return x.viewed(lambda ghost: ghost[(None,) * (len(order) - x.ndim)].transpose(order))
-
-
-def _result_order(
-    name: str, reference: Kernel, arrays: Sequence[Any], attrs: Mapping[str, Any]
-) -> Shape | None:
-    if _in_c_order(arrays) and (name != "gather" or attrs["key"][0] is Slot.ARRAY):
-        return None
-    small = [layout.miniature(x.place) if type(x) is DeviceArray else x for x in arrays]
-    if name == "gather":  # a key that fits the miniature
-        small[1:] = [i if i.dtype == bool else np.zeros_like(i) for i in small[1:]]
-        fitted: dict[type, Any] = {int: 0, slice: slice(None)}
-        attrs = {"key": tuple([fitted.get(type(item), item) for item in attrs["key"]])}
-    return layout.unless_c(reference(*small, **attrs))
-
-
-def _formed(
-    result: DeviceArray, name: str, arrays: Sequence[Any], attrs: Mapping[str, Any]
-) -> DeviceArray:
-    """`result`, as a scalar if NumPy gives one."""
-    if not result.ndim:
-        label = _label(name, attrs)
-        result.is_scalar = (
-            arrays[0].is_scalar if label in _KEEP_FORM else label not in _NEVER_SCALAR
-        )
-    return result
-
-
-def _label(name: str, attrs: Mapping[str, Any]) -> str:
-    """An op's name, or that of the function which an opaque op stands for."""
-    function = getattr(attrs.get("function"), "func", None)
-    if not hasattr(function, "__name__"):
-        return name
-    return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}"  # type: ignore[union-attr]
 
 
 def _users_level() -> int:

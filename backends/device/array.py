@@ -11,6 +11,7 @@ import numpy as np
 from tape.backends.device import layout
 from tape.backends.device.layout import Place
 from tape.backends.protocol import Array, Shape, Slot
+from tape.backends.proxy import VALUE_BLIND, Proxy
 
 if TYPE_CHECKING:
     from tape.backends.device.adapter import Device
@@ -29,13 +30,8 @@ class Buffer:
         self.place = layout.dense(first.dtype, tuple(first.shape))
 
 
-class DeviceArray:
-    """What the core needs of an array."""
-
-    __slots__ = (
-        *("backend", "base", "buffer", "dtype", "is_scalar"),
-        *("ndim", "place", "shape", "size", "writeable"),
-    )
+class DeviceArray(Proxy):
+    __slots__ = ("backend", "base", "buffer", "is_scalar", "place", "writeable")
 
     def __init__(self, device: Device, buffer: Buffer, place: Place | None = None) -> None:
         self.backend, self.buffer = device, buffer
@@ -54,14 +50,6 @@ class DeviceArray:
         return self.place.strides
 
     @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    @property
     def flags(self) -> Any:
         return layout.flags(*layout.contiguity(self.place), self.writeable and not self.is_scalar)
 
@@ -70,9 +58,6 @@ class DeviceArray:
         """Zeros of this type, shape and dtype on the host, in no memory."""
         zero = np.zeros((), self.dtype)
         return zero[()] if self.is_scalar else np.broadcast_to(zero, self.shape)
-
-    def __len__(self) -> int:
-        return len(self.phantom)
 
     def at(self, place: Place, writeable: bool = True) -> DeviceArray:
         """A view of the same buffer. That of a scalar passes for new memory, as in NumPy."""
@@ -157,12 +142,6 @@ class DeviceArray:
             like = np.empty([self.shape[axis] for axis in order], self.dtype)
             return func(like.transpose(layout.inverse(order)), *args[1:], **kwargs)
         return func(*map(_phantom, args), **kwargs) if func in VALUE_BLIND else NotImplemented
-
-
-VALUE_BLIND = frozenset(
-    {np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type, np.iscomplexobj}
-    | {np.isrealobj, np.tril_indices_from, np.triu_indices_from, np.diag_indices_from}
-)
 
 
 def _phantom(value: Any) -> Any:

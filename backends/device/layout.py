@@ -117,14 +117,9 @@ def copy_order(place: Place, order: Any) -> Shape | None:
 def pointwise_order(*places: Place) -> Shape | None:
     """The order of the axes in the result of a ufunc, unless that is C order."""
     np.broadcast_shapes(*[place.shape for place in places])
-    operands = [*map(miniature, places), None]
-    return unless_c(
-        np.nditer(operands, ["zerosize_ok"], op_dtypes=_only_last(operands)).operands[-1]
-    )
-
-
-def _only_last(operands: Sequence[Any]) -> list[Any]:
-    return [None] * (len(operands) - 1) + [np.bool_]
+    operands: list[Any] = [*map(miniature, places), None]
+    dtypes: list[Any] = [None] * len(places) + [np.bool_]
+    return unless_c(np.nditer(operands, ["zerosize_ok"], op_dtypes=dtypes).operands[-1])
 
 
 def unless_c(array: Array) -> Shape | None:

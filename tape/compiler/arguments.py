@@ -12,8 +12,7 @@ from tape._variable import Variable
 from tape.backends import HOST, HOST_TYPES, Array, DeviceArray, device_owning
 from tape.compiler.attributes import has_attributes
 from tape.compiler.graph import Untraceable
-from tape.compiler.layouts import dense_like, dense_order
-from tape.compiler.replay import laid_out
+from tape.compiler.layouts import dense_like, dense_order, laid_out
 from tape.core import nest, recording
 from tape.core.storage import is_dense
 from tape.core.tensor import Tensor, current

@@ -182,16 +182,9 @@ def _combined(band: Band, step: Step, position: int) -> Step:
     parts = Node(BLANK, "blank", total.dtype, room * band.lanes)
     band.partial.add(parts)
     step.operands[position] = parts, 0
-    domain, strides = (
-        ((band.lanes, total.size), (room, 1)) if total.size > 1 else ((band.lanes,), (room,))
-    )
-    node = Node(
-        REDUCE,
-        step.kernel.folds[position],
-        total.dtype,
-        total.size,
-        ((parts, 0, strides, None),),
-        domain,
-    )
-    node.place, node.root = (0, (0, 1)[: len(domain)]), total
+    rank = 1 + (total.size > 1)
+    domain, strides = (band.lanes, total.size)[:rank], (room, 1)[:rank]
+    op = step.kernel.folds[position]
+    node = Node(REDUCE, op, total.dtype, total.size, ((parts, 0, strides, None),), domain)
+    node.place, node.root = (0, (0, 1)[:rank]), total
     return step_for(node)

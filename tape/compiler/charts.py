@@ -12,7 +12,7 @@ from operator import mul
 from typing import NamedTuple
 
 from tape.backends import Shape
-from tape.compiler.nodes import Box, strides_of
+from tape.compiler.nodes import Box, span, strides_of
 
 
 class Chart(NamedTuple):
@@ -53,7 +53,7 @@ def chart(
 ) -> Chart | None:
     """For a reader on `domain` of a dense array of `shape`."""
     corner = [start for start, _ in box] if box else [0] * len(domain)
-    extents = [stop - start for start, stop in box] if box else list(domain)
+    extents = tuple([stop - start for start, stop in box]) if box else domain
     if min(extents, default=1) <= 0:
         return None
     offset += dot(corner, strides)
@@ -66,11 +66,11 @@ def chart(
     ]
     origin = []
     for axis, n in enumerate(shape):
-        reaches = [step[axis] * (extent - 1) for step, extent in zip(steps, extents, strict=True)]
-        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        along = tuple([step[axis] for step in steps])
+        low, high = span(extents, along)
         if first[axis] + low < 0 or first[axis] + high >= n:
             return None
-        origin.append(first[axis] - dot(corner, [step[axis] for step in steps]))
+        origin.append(first[axis] - dot(corner, along))
     return Chart(tuple(origin), tuple(steps))
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from tape.backends import HOST, Array, DeviceArray
 from tape.backends.device import layout
 from tape.compiler.graph import WRITES, Call, Graph
-from tape.compiler.replay import Replay, Values, laid_out
+from tape.compiler.layouts import laid_out
+from tape.compiler.replay import Replay, Values
 from tape.core.symbols import Form, Layout, Place
 from tape.core.window import axis_order
 

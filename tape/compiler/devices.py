@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,10 +11,8 @@ from tape.compiler import explain
 from tape.compiler.device_replay import DeviceReplay
 from tape.compiler.graph import Graph
 
-Program = Callable[[Sequence[Array]], list[Array]]
 
-
-def program_for(graph: Graph) -> tuple[Program, str]:
+def program_for(graph: Graph) -> tuple[Callable[[Sequence[Array]], list[Array]], str]:
     """The program, and what `explain` says of it."""
     used = {place[0] for call in graph.calls for place in call.places()}
     used.update([place[0] for place in graph.outputs])
@@ -26,7 +23,9 @@ def program_for(graph: Graph) -> tuple[Program, str]:
     if graph.device.name.startswith("cuda:") and all(
         known.dtype.char not in "gG" and known.dtype.isnative for known in graph.buffers
     ):
-        program = importlib.import_module("tape.compiler.cuda.program").Program(graph)
+        from tape.compiler.cuda.program import Program  # only a GPU needs it
+
+        program = Program(graph)
         report = program.report
     else:
         program, report = DeviceReplay(graph), explain.report(graph, None)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tape.compiler.arguments import Arguments, Counter
 from tape.compiler.bands import Band
-from tape.compiler.graph import WRITES, Call, Graph
+from tape.compiler.graph import Call, Graph
 from tape.compiler.kernels import ACCESSES, Loop
 from tape.compiler.nodes import Node
 from tape.compiler.pipeline import Schedule
@@ -61,13 +61,8 @@ def _described(value: Any) -> str:
         return "int" if type(value) is Counter else type(value).__name__
     if not hasattr(value, "flags") or (not value.shape and value.dtype.kind not in "fc"):
         return f"{value!r:.40}"
-    order = (
-        ""
-        if value.flags.c_contiguous
-        else " in F order"
-        if value.flags.f_contiguous
-        else " strided"
-    )
+    flags = value.flags
+    order = "" if flags.c_contiguous else " in F order" if flags.f_contiguous else " strided"
     device = getattr(value, "device", "cpu")
     where = "" if device == "cpu" else f" on {device if type(device) is str else 'a GPU'}"
     return f"{value.dtype}{list(value.shape)}{order}{where}"
@@ -114,7 +109,7 @@ def _call(graph: Graph, call: Call) -> str:
     results = [
         f"v{n}: {graph.buffers[n].dtype}{list(graph.buffers[n].shape)}" for n in call.results
     ]
-    made = f"{', '.join(results)} = " if results and call.name not in WRITES else ""
+    made = f"{', '.join(results)} = " if results else ""
     return f"{made}{call.name}({', '.join(map(operand, call.operands))})"
 
 
@@ -134,9 +129,8 @@ def _kernel(key: Any) -> str:
 
 
 def _listed(lines: list[str], total: int) -> list[str]:
-    return [f"  {line}" for line in lines] + [f"  and {total - len(lines):,} more"] * (
-        total > len(lines)
-    )
+    rest = [f"and {total - len(lines):,} more"] if total > len(lines) else []
+    return [f"  {line}" for line in lines + rest]
 
 
 def counted(count: int, noun: str, plural: str = "s") -> str:

@@ -1,9 +1,14 @@
-"""What each op on single elements is in C. CUDA C spells them alike.
+"""The C that is the same on the host and in CUDA: above all, each op on single elements.
 
-The helpers that they call are in `native/elements.h`.
+Its types are in `numbers.h`, and its helpers in `arithmetic.h` and each target's `elements.h`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.resources import files
+
+from tape.backends import Shape
+from tape.compiler.nodes import Box
 
 _REAL, _WHOLE, _NUMBERS = "biuf", "biu", "iufc"
 
@@ -87,16 +92,42 @@ def exists(op: str, dtype: str) -> bool:
 def result_dtype(op: str, dtype: str) -> str:
     if op in _TESTS:
         return "b1"
-    return (
-        COMPLEX_OF[dtype]
-        if op == "complex"
-        else PART_OF[dtype]
-        if op in ("real", "imag")
-        else dtype
-    )
+    if op == "complex":
+        return COMPLEX_OF[dtype]
+    return PART_OF[dtype] if op in ("real", "imag") else dtype
 
 
 def expression(op: str, dtype: str, operands: Sequence[str]) -> str:
     """`op` on some variables, of which the last has this dtype."""
     suffix = "f" * (dtype == "f4")
     return _BY_KIND[op, dtype[0]].format(*operands, all=", ".join(operands), T=dtype, f=suffix)
+
+
+def c_type(dtype: str) -> str:
+    """In memory. NumPy lets any byte stand for true."""
+    return "u1" if dtype == "b1" else dtype
+
+
+def identity(op: str, dtype: str) -> str:
+    if op in ("add", "multiply"):
+        return "0" if op == "add" else "1"
+    if dtype[0] == "f":
+        return "-INFINITY" if op == "maximum" else "INFINITY"
+    bits = 1 if dtype == "b1" else 8 * int(dtype[1:]) - (dtype[0] == "i")
+    highest = f"{2**bits - 1}ull"
+    return highest if op == "minimum" else f"~{highest}" if dtype[0] == "i" else "0"
+
+
+def in_box(box: Box, domain: Shape, n: Callable[[int], str] = str) -> str:
+    """Whether the present point of a loop is in a box. `n` writes a number."""
+    tests = []
+    for axis, (start, stop) in enumerate(box):
+        tests += [f"i{axis}_ >= {n(start)}"] * (start > 0)
+        tests += [f"i{axis}_ < {n(stop)}"] * (stop < domain[axis])
+    return f"({' && '.join(tests) or 1})"
+
+
+@cache
+def headers(*paths: str) -> str:
+    """The text of some C files of this package."""
+    return "\n".join(files("tape.compiler").joinpath(path).read_text() for path in paths)

@@ -6,10 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tape.compiler.layouts import dense
-from tape.core.symbols import Form, Symbol, Weak
+from tape.core.symbols import PYTHON_TYPES, Form, Symbol, Weak
 from tape.core.tensor import Tensor, exchange_identity, peek
-
-_PYTHON_TYPES: dict[str, type] = {"i": int, "f": float, "c": complex}
 
 
 class Number(Tensor):
@@ -19,7 +17,7 @@ class Number(Tensor):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return _PYTHON_TYPES[self.dtype.kind]
+        return PYTHON_TYPES[self.dtype.kind]
 
     @property
     def real(self) -> Any:
@@ -39,7 +37,7 @@ _NUMBERS = (Number, int, float, complex, bool)
 def number(x: Tensor) -> Tensor:
     """A Number in the place of the new scalar `x`."""
     data = x._data
-    if not isinstance(data, Symbol) or data.dtype.kind not in _PYTHON_TYPES:
+    if not isinstance(data, Symbol) or data.dtype.kind not in PYTHON_TYPES:
         return x
     place = *data.place[:2], dense(data.dtype, (), None, Form.WEAK)
     y = object.__new__(Number)
@@ -60,12 +58,9 @@ def _operator(name: str) -> Callable[..., Any]:
     def call(x: Number, *other: Any) -> Any:
         if not all(type(y) in _NUMBERS for y in other):
             return method(x, *other)
-        if x.dtype.kind == "i" and (
-            "pow" in name or any(type(y) is int and abs(y) >> 20 for y in other)
-        ):
-            return getattr(_python(x), name.replace("__i", "__"))(
-                *map(_python, other)
-            )  # no overflow
+        large = any(type(y) is int and abs(y) >> 20 for y in other)
+        if x.dtype.kind == "i" and (large or "pow" in name):  # Python's ints do not overflow
+            return getattr(_python(x), name.replace("__i", "__"))(*map(_python, other))
         return number(method(x, *other))
 
     return call

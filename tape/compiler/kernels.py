@@ -141,10 +141,12 @@ def make_steps(groups: list[Group], inlined: Container[Node], outputs: list[Node
     steps = []
     for group in groups:
         first = group.nodes[0]
-        if first.kind is HOST or first.kind is ROUTINE:
-            made = first.attr.results if first.kind is HOST and not first.base else [first]
-            operands = [ref[:2] for ref in first.args] + [(node, 0) for node in made]
-            steps.append(Step(first if first.kind is HOST else first.attr, operands))
+        given = [ref[:2] for ref in first.args]
+        if first.kind is ROUTINE:
+            steps.append(Step(first.attr, [*given, (first, 0)]))
+        elif first.kind is HOST:  # in the order of the call: a write's target comes first
+            target = [(first, 0)] if first.base else []
+            steps.append(Step(first, [*target, *given, *[(x, 0) for x in first.attr.results]]))
         else:
             steps.append(_Writer(first.domain, inlined).step(group.nodes, shared, loops))
     return steps

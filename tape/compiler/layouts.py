@@ -1,4 +1,4 @@
-"""Where a view lies and how a result is laid out, found with no values."""
+"""Where a view lies and how a result is laid out, which needs no values; and arrays to match."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tape.backends import HOST, Array, DType, Shape
+from tape.compiler.graph import WRITES
 from tape.core.operation import PRIMITIVES
 from tape.core.symbols import Form, Layout, Place, layout, layout_of
 from tape.core.window import axis_order
@@ -43,6 +44,27 @@ def dense_order(array: Array) -> Shape | None:
     return axis_order(array if array.flags.f_contiguous else np.empty_like(array, np.uint8))
 
 
+def output_layout(place: Place) -> Layout:
+    """That of the new array which is returned for this place."""
+    seen = place[2]
+    return dense(seen.dtype, seen.shape, dense_order(seen.phantom))
+
+
+def view_of(memory: Array, offset: int, wanted: Layout) -> Array:
+    if not wanted.size:
+        return np.empty(wanted.shape, wanted.dtype)
+    return np.ndarray(wanted.shape, wanted.dtype, memory, offset, wanted.strides)
+
+
+def laid_out(value: Array, wanted: Layout) -> Array:
+    array = np.asarray(value)
+    if array.strides == wanted.strides or (array.flags["C"] and wanted.phantom.flags["C"]):
+        return array
+    copy = view_of(HOST.empty((wanted.size,), wanted.dtype), 0, wanted)
+    copy[...] = array
+    return copy
+
+
 def index(place: Place, key: Any) -> tuple[Place, bool]:
     """`place[key]` for a basic key, and whether NumPy gives a scalar for that."""
     number, offset, whole = place
@@ -69,11 +91,8 @@ def index(place: Place, key: Any) -> tuple[Place, bool]:
             offset += item % n * stride
     kept += axes[::-1]
     shape, strides = zip(*kept, strict=True) if kept else ((), ())
-    return (
-        number,
-        offset,
-        layout(whole.dtype, shape, strides, whole.writeable, Form.ARRAY),
-    ), scalar
+    part = layout(whole.dtype, shape, strides, whole.writeable, Form.ARRAY)
+    return (number, offset, part), scalar
 
 
 @lru_cache(maxsize=4096)
@@ -98,7 +117,7 @@ def rehearse(name: str, operands: Sequence[Any], attrs: Mapping[str, Any]) -> An
     """Run an op on zeros, in the place of each Layout. A write goes to a single scratch element."""
     operation = PRIMITIVES[name]
     arrays = [x.present(x.phantom) if type(x) is Layout else x for x in operands]
-    if name.startswith("update"):
+    if name in WRITES:
         shape = operands[0].shape
         arrays[0] = np.ndarray(shape, arrays[0].dtype, np.zeros(32), 0, (0,) * len(shape))
     with np.errstate(all="ignore"):

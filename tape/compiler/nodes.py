@@ -11,6 +11,7 @@ a base that nothing reads afterwards, and every later pass keeps it so.
 from __future__ import annotations
 
 import math
+import struct
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -108,3 +109,10 @@ def span(domain: Shape, strides: Shape) -> tuple[int, int]:
     """The lowest and the highest offset that these strides reach."""
     reaches = [stride * (n - 1) for stride, n in zip(strides, domain, strict=True)]
     return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+
+
+def as_word(number: Node) -> int:
+    """A NUMBER as the 64 bits that a kernel is given."""
+    if number.dtype[0] == "f":
+        return int(struct.unpack("q", number.attr.tobytes().ljust(8, b"\0"))[0])
+    return (int(number.attr) + 2**63) % 2**64 - 2**63

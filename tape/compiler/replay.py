@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, Array, DeviceArray, Kernel
+from tape.backends import Array, DeviceArray, Kernel
 from tape.compiler.graph import Call, Diverged, Graph
+from tape.compiler.layouts import laid_out, view_of
 from tape.core.operation import PRIMITIVES
-from tape.core.symbols import Layout, Place
+from tape.core.symbols import Place
 from tape.core.window import axis_order
 
 
@@ -62,31 +63,13 @@ class Values(dict[int, Array]):
             self[number] = laid_out(result, self.layouts[number])
 
 
-def view_of(memory: Array, offset: int, wanted: Layout) -> Array:
-    if not wanted.size:
-        return np.empty(wanted.shape, wanted.dtype)
-    return np.ndarray(wanted.shape, wanted.dtype, memory, offset, wanted.strides)
-
-
-def laid_out(value: Array, wanted: Layout) -> Array:
-    array = np.asarray(value)
-    if array.strides == wanted.strides or (array.flags["C"] and wanted.phantom.flags["C"]):
-        return array
-    copy = view_of(HOST.empty((wanted.size,), wanted.dtype), 0, wanted)
-    copy[...] = array
-    return copy
-
-
 def kernel_for(name: str, operands: Sequence[Any]) -> Kernel:
     for x in operands:
         if type(x) is DeviceArray:
             return x.backend.kernel(name, PRIMITIVES[name].op.reference)
-    operation = PRIMITIVES[name]  # a tuned kernel counts on an array among its operands
-    return (
-        operation.op.reference
-        if operands and type(operands[0]) in (int, float, complex)
-        else operation.host_kernel
-    )
+    if operands and type(operands[0]) in (int, float, complex):
+        return PRIMITIVES[name].op.reference  # a tuned kernel counts on an array among its operands
+    return PRIMITIVES[name].host_kernel
 
 
 def execute(call: Call, operands: Sequence[Any]) -> tuple[Array, ...]:

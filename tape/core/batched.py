@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from tape.backends import Array, DeviceArray, Shape
+from tape.backends.proxy import VALUE_BLIND, Proxy
 from tape.core import recording
 from tape.core.symbols import Symbol
 from tape.core.table import hooks, ops
@@ -28,21 +29,15 @@ from tape.errors import TapeError, describe
 if TYPE_CHECKING:
     from tape.core.operation import TapeOperation
 
-_LAYOUT_ONLY = frozenset({"flags", "itemsize", "nbytes", "strides"})
-_VALUE_BLIND = frozenset(
-    {np.empty_like, np.may_share_memory, np.shares_memory, np.shape, np.ndim, np.size}
-    | {np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj}
-)
-
 
 class NotBatchableError(TapeError):
     """Code that works on one example at a time was given a batch."""
 
 
-class Batched:
-    """What the core needs of an array, for each example of a batch."""
+class Batched(Proxy):
+    """Its layout is that of one example."""
 
-    __slots__ = ("backend", "batch", "dtype", "is_scalar", "ndim", "shape", "size")
+    __slots__ = ("backend", "batch", "is_scalar")
 
     base = None
 
@@ -59,16 +54,16 @@ class Batched:
         data = sample(self.batch._data)
         return data[0, ...] if len(data) else np.empty(self.shape, self.dtype)
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _LAYOUT_ONLY:
-            raise AttributeError(name)
-        return getattr(self.sample, name)
+    @property
+    def flags(self) -> Any:
+        return self.sample.flags
 
-    def __len__(self) -> int:
-        return len(self.sample)
+    @property
+    def strides(self) -> Shape:
+        return self.sample.strides  # type: ignore[no-any-return]
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if func not in _VALUE_BLIND:
+        if func not in VALUE_BLIND:
             self.backend.to_host(self)
         return func(*map(sample, args), **kwargs)
 
@@ -169,9 +164,7 @@ class Level:
             result = hooks.batch(operation, physical, mapped, attrs, self.size)
             is_scalar = _gives_scalar(operation.op.name, operation.op.view, inputs[0], attrs)
             if is_scalar and operation.op.view and result.ndim == 1:
-                result = hooks.alias(
-                    result
-                )  # a scalar does not follow later writes, as a view would
+                result = hooks.alias(result)  # unlike a view, a scalar does not follow writes
         if isinstance(result, tuple):
             return tuple([Batched(batch, self) for batch in result])
         return result if result is None else Batched(result, self, is_scalar)

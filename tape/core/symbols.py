@@ -18,6 +18,8 @@ from typing import Any, ClassVar, NoReturn, Protocol, TypeAlias
 import numpy as np
 
 from tape.backends import Array, DType, Shape
+from tape.backends.device import layout as device_layout
+from tape.backends.proxy import VALUE_BLIND, Proxy
 
 
 class Form(IntEnum):
@@ -27,6 +29,10 @@ class Form(IntEnum):
     SCALAR = 1
     WEAK = 2
     """A Python number, which takes the precision of the array that it meets."""
+
+
+PYTHON_TYPES: dict[str, type] = {"i": int, "f": float, "c": complex}
+"""By the kind of its dtype, what a weak symbol stands for."""
 
 
 class Layout:
@@ -114,17 +120,8 @@ class Tracer(Protocol):
         """Stop, so that the function runs eagerly."""
 
 
-_VALUE_BLIND = frozenset(
-    {np.empty_like, np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type}
-    | {np.iscomplexobj, np.isrealobj, np.tril_indices_from, np.triu_indices_from}
-    | {np.diag_indices_from}
-)
-
-
-class Symbol:
-    """What the core needs of an array."""
-
-    __slots__ = ("backend", "base", "dtype", "ndim", "place", "shape", "size")
+class Symbol(Proxy):
+    __slots__ = ("backend", "base", "place")
 
     is_scalar: ClassVar[bool] = False
 
@@ -153,17 +150,6 @@ class Symbol:
     def strides(self) -> Shape:
         return self.place[2].strides
 
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    def __len__(self) -> int:
-        return len(self.phantom)
-
     def __getitem__(self, key: Any) -> Any:
         return self.backend.run("getitem", (self,), {"key": key})
 
@@ -185,7 +171,7 @@ class Symbol:
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if func is np.may_share_memory or func is np.shares_memory:
             return _overlap(func, *args[:2])
-        stand_in = _phantom if func in _VALUE_BLIND else _value
+        stand_in = _phantom if func in VALUE_BLIND else _value
         return func(*map(stand_in, args), **{name: stand_in(v) for name, v in kwargs.items()})
 
 
@@ -215,7 +201,5 @@ def _value(value: Any) -> Any:
 def _overlap(test: Any, a: Any, b: Any) -> bool:
     if type(a) is not Symbol or type(b) is not Symbol or a.place[0] != b.place[0]:
         return False
-    owner = a if a.base is None else a.base
-    zeros = _zeros(owner.nbytes.bit_length())
-    views = [np.ndarray(x.shape, x.dtype, zeros, x.place[1], x.strides) for x in (a, b) if x.size]
-    return len(views) == 2 and bool(test(*views))
+    places = [device_layout.Place(x.dtype, x.shape, x.strides, x.place[1]) for x in (a, b)]
+    return device_layout.overlap(test, *places)

@@ -16,7 +16,7 @@ import tape
 import tape.numpy as tnp
 from tape.backends.native import blas
 from tape.compiler import bands, chunking, inlining
-from tape.compiler.lowering import state
+from tape.compiler.lowering import frames
 
 # `a`, `b` and `c` are arrays of one shape, or views that broadcast to it.
 ELEMENTWISE = [
@@ -144,7 +144,7 @@ def tuned(rng):
             ],
             *[(bands, "_TILE_BYTES", rng.choice([8, 200])), (inlining, "_SPILLS_CACHE", 1)],
             *[(chunking, "_LOOP_OPS", (4, 12)), (chunking, "_SCALAR_OPS", (4, 12))],
-            (state, "_CROSSES_CACHE", 1),
+            (frames, "_CROSSES_CACHE", 1),
             (blas, "threads", lambda: lanes),
         ]:
             stack.enter_context(mock.patch.object(module, name, value))

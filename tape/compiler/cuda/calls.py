@@ -13,7 +13,7 @@ import numpy as np
 
 from tape.backends import DeviceArray, Shape
 from tape.compiler.device_replay import view_at
-from tape.compiler.graph import WRITES, Call, Graph
+from tape.compiler.graph import Call, Graph
 from tape.compiler.layouts import dense_order
 from tape.compiler.replay import checked
 from tape.core.symbols import Form, Layout
@@ -27,8 +27,6 @@ class BackendCall:
 
     def __init__(self, call: Call, homes: list[Home], checks: Graph) -> None:
         self.call, self._checks = call, checks
-        if call.name in WRITES:
-            homes = [homes[-1], *homes[:-1]]
         count = len(homes) - len(call.results)
         self._operands = homes[:count]
         self._results = list(

@@ -1,16 +1,6 @@
 /* What every CUDA kernel is written in terms of. No header is read, so NVRTC needs no toolkit. */
 
 typedef bool b1;
-typedef signed char i1;
-typedef short i2;
-typedef int i4;
-typedef long long i8;
-typedef unsigned char u1;
-typedef unsigned short u2;
-typedef unsigned u4;
-typedef unsigned long long u8;
-typedef float f4;
-typedef double f8;
 
 #define INLINE static __device__ __forceinline__
 #define KERNEL(name) extern "C" __global__ void name(i8 *table, const i8 *w)

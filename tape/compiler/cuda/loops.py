@@ -11,10 +11,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tape.compiler.expressions import expression
+from tape.compiler.expressions import c_type, expression, identity, in_box
 from tape.compiler.kernels import ACCESSES, STORES, Loop
-from tape.compiler.native.loops import c_type, identity
-from tape.compiler.nodes import Box, itemsize
+from tape.compiler.nodes import itemsize
 
 _THREADS = 256
 _BLOCKS = 2048
@@ -115,12 +114,9 @@ class _Nest:
         again = [total._replace(value=total.k) for total in totals]
         loads = [f"const {total.dtype} v{total.k} = {part(total, 'r')};" for total in totals]
         second = _Tiling.of(results, tiling.parts, across=True)._replace(parts=1)
-        return [
-            tiling.launch(self.bits, totals, head, at_result, at_point, part)._replace(
-                scratch=scratch
-            ),
-            second.launch(self.bits, again, head, at_result, loads, result),
-        ]
+        first = tiling.launch(self.bits, totals, head, at_result, at_point, part)
+        last = second.launch(self.bits, again, head, at_result, loads, result)
+        return [first._replace(scratch=scratch), last]
 
     def _needed(self, roots: Iterable[int]) -> list[int]:
         needed = set(roots)
@@ -154,13 +150,6 @@ class _Nest:
         terms = [f"i{axis}_ * {stride}" for axis, stride in enumerate(strides) if stride]
         return f"p{slot}[{' + '.join([*terms, *[f'v{shift}' for shift in shifts]]) or 0}]"
 
-    def _test(self, box: Box) -> str:
-        tests = [f"i{axis}_ >= {start}" for axis, (start, _) in enumerate(box) if start]
-        tests += [
-            f"i{k}_ < {stop}" for k, (_, stop) in enumerate(box) if stop < self.loop.domain[k]
-        ]
-        return f"({' && '.join(tests) or 1})"
-
     def _body(self, lines: Iterable[int]) -> list[str]:
         code = self.loop.code
         return [self._instruction(k, *code[k]) for k in lines if code[k][0] != "number"]
@@ -172,11 +161,11 @@ class _Nest:
             out = self._element(args[0], *args[2:])
             return f"add_to(&{out}, v{args[1]});" if op == "scatter_add" else f"{out} = v{args[1]};"
         if op == "inside":
-            value = self._test(args[0])
+            value = in_box(args[0], self.loop.domain)
         elif op in ("load", "take"):
             value = self._element(*args)
             if box := self.loop.domain and self.loop.boxes[args[0]]:
-                value = f"{self._test(box)} ? {value} : {dtype}()"
+                value = f"{in_box(box, self.loop.domain)} ? {value} : {dtype}()"
         else:
             value = _expression(op, self.loop.code[args[-1]][1], [f"v{arg}" for arg in args])
         return f"const {dtype} v{k} = {value};"

@@ -9,7 +9,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,11 @@ from tape.compiler import explain
 from tape.compiler.cuda.calls import BackendCall, Home, whole_of
 from tape.compiler.cuda.loops import Launch, launches
 from tape.compiler.dead_code import remove_dead_calls
+from tape.compiler.expressions import headers
 from tape.compiler.graph import WRITES, Call, Diverged, Graph
 from tape.compiler.kernels import Loop, Step
-from tape.compiler.lowering import output_layout
-from tape.compiler.native.sources import header
-from tape.compiler.native.table import as_word
-from tape.compiler.nodes import DATA, NUMBER, Node, itemsize
+from tape.compiler.layouts import output_layout
+from tape.compiler.nodes import DATA, NUMBER, Node, as_word, itemsize
 from tape.compiler.pipeline import schedule
 from tape.compiler.replay import Replay
 from tape.core.symbols import Form, Layout
@@ -278,8 +276,7 @@ def _source(names: dict[str, str]) -> str:
     return "\n".join(
         [
             f"enum {{ SLOT_BITS = {_SLOT_BITS}, FAILED = {_FAILED}, BAD_INDEX = {_BAD_INDEX} }};",
-            files("tape.compiler.cuda").joinpath("elements.h").read_text(),
-            header("arithmetic.h"),
+            headers("numbers.h", "cuda/elements.h", "arithmetic.h"),
             f'extern "C" __global__ void fill(i8 *at, {", ".join(f"i8 a{k}" for k in given)}) {{',
             *[f"at[{k}] = a{k};" for k in given],
             "}",

@@ -13,9 +13,10 @@ from tape.compiler import layouts
 from tape.compiler.graph import WRITES, Call, Graph
 from tape.compiler.lowering import elementwise, indexing, linalg, moves, products, reductions  # noqa: F401
 from tape.compiler.lowering.builder import Unsupported
-from tape.compiler.lowering.state import LOWERINGS, State, frame_of, lowers
+from tape.compiler.lowering.frames import frame_of
+from tape.compiler.lowering.state import LOWERINGS, State, lowers
 from tape.compiler.nodes import BLANK, HOST, MAP, REDUCE, RESULT, ROUTINE, WRITE, Flow, Node, whole
-from tape.core.symbols import Layout, Place
+from tape.core.symbols import Place
 
 
 @dataclass(slots=True)
@@ -78,14 +79,9 @@ def _leave_to_host(state: State, call: Call) -> None:
         state.hold(number, state.builder.add(result))
 
 
-def output_layout(place: Place) -> Layout:
-    seen = place[2]
-    return layouts.dense(seen.dtype, seen.shape, layouts.dense_order(seen.phantom))
-
-
 def _output(state: State, place: Place, taken: set[Node]) -> Node:
     """A node that can be computed straight into the array that is returned."""
-    frame = frame_of(output_layout(place))
+    frame = frame_of(layouts.output_layout(place))
     scope = state.builder.over(frame.domain)
     if not scope.size:
         return Node(BLANK, "blank", frame.dtype, 0)

@@ -68,11 +68,8 @@ class Scope:
 
     def __init__(self, builder: Builder, domain: Shape) -> None:
         self.builder, self.domain = builder, domain
-        self.size, self.strides, self.still = (
-            math.prod(domain),
-            strides_of(domain),
-            (0,) * len(domain),
-        )
+        self.size, self.strides = math.prod(domain), strides_of(domain)
+        self.still = (0,) * len(domain)
 
     def __call__(self, op: str, *args: Ref) -> Ref:
         dtype = args[-1][0].dtype

@@ -13,7 +13,7 @@ from tape.compiler.lowering.builder import Scope, Unsupported
 from tape.compiler.lowering.state import Recipe, State, lowers
 from tape.compiler.nodes import NUMBER, Ref, code_of
 from tape.core.operation import PRIMITIVES
-from tape.core.symbols import Form, Layout
+from tape.core.symbols import PYTHON_TYPES, Form, Layout
 
 _DIRECT = """
     add subtract multiply divide negative sign maximum minimum fmax fmin remainder floor_divide
@@ -144,7 +144,6 @@ def scipy_ndtr(do: Scope, x: Ref) -> Ref:
 
 
 _CONDITIONS = {"where": (0,), "keep": (1,), "share": (1, 2)}
-_PYTHON_TYPES = {"i": int, "f": float, "c": complex}
 
 
 @lru_cache(maxsize=4096)
@@ -165,7 +164,7 @@ def _dtypes(name: str, result: Layout, *operands: Any) -> tuple[str, ...] | None
 
 def _promoted_as(x: Any) -> Any:
     if type(x) is Layout:
-        return _PYTHON_TYPES[x.dtype.kind] if x.form is Form.WEAK else x.dtype
+        return PYTHON_TYPES[x.dtype.kind] if x.form is Form.WEAK else x.dtype
     return x if x in (int, float, complex) else np.dtype(x)
 
 

@@ -13,9 +13,10 @@ from tape.compiler.graph import Call
 from tape.compiler.lowering.builder import Scope, Unsupported
 from tape.compiler.lowering.contents import lasting
 from tape.compiler.lowering.elementwise import RECIPES
+from tape.compiler.lowering.frames import Frame, frame_of, restrided, steps
 from tape.compiler.lowering.moves import fill
 from tape.compiler.lowering.reductions import reduce
-from tape.compiler.lowering.state import Frame, State, frame_of, lowers, restrided, steps
+from tape.compiler.lowering.state import State, lowers
 from tape.compiler.nodes import DATA, WRITE, Node, Ref, code_of
 from tape.compiler.replay import Values
 from tape.core.symbols import Place

@@ -10,8 +10,9 @@ from tape.backends.native import blas
 from tape.compiler.graph import Call
 from tape.compiler.lowering.builder import Scope, Unsupported
 from tape.compiler.lowering.elementwise import same
+from tape.compiler.lowering.frames import restrided
 from tape.compiler.lowering.matrices import in_place, matrices, stack_frame
-from tape.compiler.lowering.state import State, lowers, restrided
+from tape.compiler.lowering.state import State, lowers
 from tape.compiler.native.routines import Cholesky, Determinant, Elimination, Matrices, Substitution
 from tape.compiler.nodes import Ref, code_of, strides_of
 from tape.core.symbols import Place

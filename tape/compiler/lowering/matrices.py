@@ -8,7 +8,8 @@ from typing import Any
 from tape.backends import Shape
 from tape.compiler.lowering.builder import Unsupported
 from tape.compiler.lowering.elementwise import same
-from tape.compiler.lowering.state import Frame, State
+from tape.compiler.lowering.frames import Frame
+from tape.compiler.lowering.state import State
 from tape.compiler.native.routines import Matrices
 from tape.compiler.nodes import MAP, NUMBER, ROUTINE, Node, Ref, code_of, strides_of
 from tape.core.symbols import Place

@@ -8,7 +8,8 @@ from tape.compiler import layouts
 from tape.compiler.graph import Call
 from tape.compiler.lowering.builder import Unsupported
 from tape.compiler.lowering.elementwise import same
-from tape.compiler.lowering.state import TINY, State, frame_of, inside, lowers, placed
+from tape.compiler.lowering.frames import TINY, frame_of
+from tape.compiler.lowering.state import State, inside, lowers, placed
 from tape.compiler.nodes import code_of
 from tape.core.symbols import Place
 from tape.ops.joining import along

@@ -8,10 +8,11 @@ from tape.backends.native import blas
 from tape.compiler.graph import Call
 from tape.compiler.lowering.builder import Scope, Unsupported
 from tape.compiler.lowering.elementwise import RECIPES
+from tape.compiler.lowering.frames import TINY, restrided, steps
 from tape.compiler.lowering.matrices import matrices, stack_frame
 from tape.compiler.lowering.moves import part
 from tape.compiler.lowering.reductions import reduce
-from tape.compiler.lowering.state import TINY, State, lowers, restrided, steps
+from tape.compiler.lowering.state import State, lowers
 from tape.compiler.native.routines import (
     BlasProduct,
     LongProduct,

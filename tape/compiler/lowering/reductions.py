@@ -13,18 +13,10 @@ from tape.compiler import expressions, layouts
 from tape.compiler.graph import Call
 from tape.compiler.lowering.builder import Scope, Unsupported
 from tape.compiler.lowering.elementwise import RECIPES
+from tape.compiler.lowering.frames import TINY, better_order, frame_of, permuted, restrided, steps
 from tape.compiler.lowering.matrices import in_place
 from tape.compiler.lowering.moves import part
-from tape.compiler.lowering.state import (
-    TINY,
-    State,
-    better_order,
-    frame_of,
-    lowers,
-    permuted,
-    restrided,
-    steps,
-)
+from tape.compiler.lowering.state import State, lowers
 from tape.compiler.native.routines import Matrices, Scan
 from tape.compiler.nodes import REDUCE, Node, Ref, code_of, strides_of
 from tape.core.symbols import Place

@@ -4,9 +4,8 @@ read them, define one element by element, and write to a part of one."""
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +15,18 @@ from tape.compiler.charts import chart, dot
 from tape.compiler.graph import Call, Graph
 from tape.compiler.lowering.builder import Builder, Scope
 from tape.compiler.lowering.contents import Contents, is_compact, lasting, store
+from tape.compiler.lowering.frames import (
+    POINT,
+    TINY,
+    Frame,
+    better_order,
+    frame_of,
+    offsets_in,
+    permuted,
+    steps,
+)
 from tape.compiler.nodes import DATA, INPUT, NUMBER, Box, Node, Ref, code_of, itemsize, whole
-from tape.core.symbols import Form, Layout, Place, layout
-
-TINY = 4
-"""Arrays up to this size are taken apart into scalars, which can stay in registers."""
-
-_CROSSES_CACHE = 4096
+from tape.core.symbols import Place
 
 Recipe = Callable[..., Ref]
 """Takes a Scope, and then operands."""
@@ -37,44 +41,6 @@ def lowers(*names: str) -> Callable[[Callable[[State, Call], None]], Any]:
         return function
 
     return register
-
-
-class Frame(NamedTuple):
-    """A way to loop over an array: by its axes in memory order, without those of length 1."""
-
-    shape: Shape
-    axes: Shape
-    domain: Shape
-    dtype: str
-
-
-@lru_cache(maxsize=4096)
-def frame_of(array: Layout) -> Frame:
-    long = [axis for axis, n in enumerate(array.shape) if n != 1]
-    axes = tuple(sorted(long, key=lambda axis: -abs(array.strides[axis] or 1 << 62)))
-    return Frame(array.shape, axes, tuple([array.shape[k] for k in axes]), code_of(array.dtype))
-
-
-@lru_cache(maxsize=4096)
-def steps(array: Layout, frame: Frame, size: int) -> Shape:
-    """The strides of `array`, broadcast to the frame, in elements of this size."""
-    extra = len(frame.shape) - len(array.shape)
-    moves = [k >= extra and array.shape[k - extra] > 1 for k in frame.axes]
-    return tuple(
-        [
-            array.strides[k - extra] // size if m else 0
-            for k, m in zip(frame.axes, moves, strict=True)
-        ]
-    )
-
-
-@lru_cache(maxsize=4096)
-def _offsets(domain: Shape, strides: Shape) -> Shape:
-    return tuple([dot(index, strides) for index in itertools.product(*map(range, domain))])
-
-
-def restrided(place: Place, shape: Sequence[int], strides: Sequence[int]) -> Place:
-    return *place[:2], layout(place[2].dtype, tuple(shape), tuple(strides), True, Form.ARRAY)
 
 
 class State:
@@ -137,10 +103,10 @@ class State:
     def elements(self, x: Any, frame: Frame, dtype: str) -> list[Ref]:
         """The same, as a list of scalars."""
         if type(x) is not tuple or not frame.domain:
-            return [self.read(x, _POINT, dtype)] * self.builder.over(frame.domain).size
+            return [self.read(x, POINT, dtype)] * self.builder.over(frame.domain).size
         number, start, array = x
-        offsets = _offsets(frame.domain, steps(array, frame, 1))
-        return [self.read((number, start + offset, array), _POINT, dtype) for offset in offsets]
+        offsets = offsets_in(frame.domain, steps(array, frame, 1))
+        return [self.read((number, start + offset, array), POINT, dtype) for offset in offsets]
 
     def define(
         self, number: int, recipe: Recipe, operands: Sequence[Any], dtypes: Sequence[str]
@@ -168,7 +134,7 @@ class State:
         scope, size = self.builder.over(frame.domain), itemsize(contents.dtype)
         offset, strides = place[1] // size, steps(place[2], frame, size)
         if scope.size <= TINY:
-            offsets = [offset + k for k in _offsets(frame.domain, strides)]
+            offsets = [offset + k for k in offsets_in(frame.domain, strides)]
             values = self.elements(x, frame, contents.dtype)
             if add:
                 values = list(map(self.scalars.accumulate, map(contents.element, offsets), values))
@@ -196,28 +162,6 @@ class State:
         old, value = contents.read(scope.domain, 0, scope.strides), placed(value, box)
         new = scope.accumulate(old, value) if add else value
         contents.replace(_kept(scope("where", inside(scope, box), new, old), scope))
-
-
-_POINT = Frame((), (), (), "")
-
-
-def permuted(values: Shape, order: Iterable[int]) -> Shape:
-    return tuple([values[k] for k in order])
-
-
-def better_order(refs: Sequence[Ref], domain: Shape) -> Shape | None:
-    """An order of the axes in which fewer operands are read across their rows, if there is one.
-
-    Only what is returned has to be laid out as NumPy would have it.
-    """
-    crossed = [ref[2] for ref in refs if abs(ref[2][-1]) > 1 and ref[0].size >= _CROSSES_CACHE]
-    best, fewest = None, len(crossed)
-    for strides in crossed:
-        order = tuple(sorted(range(len(domain)), key=lambda k: -abs(strides[k] or 1 << 62)))
-        steps = [abs(ref[2][order[-1]]) for ref in refs if ref[0].size >= _CROSSES_CACHE]
-        if domain[order[-1]] > TINY and (count := sum(s > 1 for s in steps)) < fewest:
-            best, fewest = order, count
-    return best
 
 
 def _number(scope: Scope, x: Any, dtype: str | None) -> Ref:

@@ -2,16 +2,6 @@
    than most kernels do. */
 
 typedef _Bool b1;
-typedef signed char i1;
-typedef short i2;
-typedef int i4;
-typedef long long i8;
-typedef unsigned char u1;
-typedef unsigned short u2;
-typedef unsigned u4;
-typedef unsigned long long u8;
-typedef float f4;
-typedef double f8;
 typedef float _Complex c8;
 typedef double _Complex c16;
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tape.backends import Array
-from tape.compiler.graph import WRITES, Graph
+from tape.compiler.graph import Graph
 from tape.compiler.kernels import Step
+from tape.compiler.layouts import view_of
 from tape.compiler.nodes import DATA, Node, itemsize
-from tape.compiler.replay import checked, view_of
+from tape.compiler.replay import checked
 from tape.core.window import axis_order
 
 
@@ -20,12 +21,9 @@ class HostStep:
         self.call, self.graph = step.kernel.attr.call, graph
         wanted = [place[1:] for place in self.call.places()]
         wanted += [(0, graph.buffers[number]) for number in self.call.results]
-        nodes = step.operands
-        if self.call.name in WRITES:
-            nodes = [nodes[-1], *nodes[:-1]]
         self.homes = []
         """Of operands and results: a constant, a call's array by number, or None for the arena."""
-        for (node, start), (offset, layout) in zip(nodes, wanted, strict=True):
+        for (node, start), (offset, layout) in zip(step.operands, wanted, strict=True):
             owner = node.root or node
             memory = owner.attr if owner.kind is DATA else slots.get(owner)
             offset += start * itemsize(node.dtype) + offsets.get(owner, 0)

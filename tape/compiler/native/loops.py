@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
 
-from tape.compiler.expressions import expression
+from tape.compiler.expressions import c_type, expression, identity, in_box
 from tape.compiler.kernels import ACCESSES, SCATTERS, STORES, Loop
 from tape.compiler.native.routines import Numbers
 from tape.compiler.nodes import Box
@@ -27,21 +27,6 @@ INLINE_FUNCTIONS = ("exp", "tanh")
 
 Test = Callable[[Box], str]
 """The C for whether the present point is in a box."""
-
-
-def c_type(dtype: str) -> str:
-    """In memory. NumPy lets any byte stand for true."""
-    return "u1" if dtype == "b1" else dtype
-
-
-def identity(op: str, dtype: str) -> str:
-    if op in ("add", "multiply"):
-        return "0" if op == "add" else "1"
-    if dtype[0] == "f":
-        return "-INFINITY" if op == "maximum" else "INFINITY"
-    bits = 1 if dtype == "b1" else 8 * int(dtype[1:]) - (dtype[0] == "i")
-    highest = f"{2**bits - 1}ull"
-    return highest if op == "minimum" else f"~{highest}" if dtype[0] == "i" else "0"
 
 
 def loop_source(loop: Loop, tiled: bool, n: Numbers) -> list[str]:
@@ -234,11 +219,7 @@ class _Nest:
         ]
 
     def _test(self, box: Box) -> str:
-        tests = []
-        for axis, (start, stop) in enumerate(box):
-            tests += [f"i{axis}_ >= {self.n(start)}"] * (start > 0)
-            tests += [f"i{axis}_ < {self.n(stop)}"] * (stop < self.loop.domain[axis])
-        return f"({' && '.join(tests) or 1})"
+        return in_box(box, self.loop.domain, self.n)
 
     # Instructions.
 

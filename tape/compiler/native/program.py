@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tape.backends import HOST, Array
 from tape.backends.native import toolchain
 from tape.compiler.bands import Band
 from tape.compiler.graph import Diverged, Graph
-from tape.compiler.lowering import output_layout
+from tape.compiler.layouts import output_layout
 from tape.compiler.native import sources
 from tape.compiler.native.host_steps import HostStep
 from tape.compiler.native.table import Table
@@ -54,7 +54,7 @@ class Program:
             if type(step.kernel) is not Node
         }
         files, entries = sources.write(uses, max(schedule.threads, 2))
-        *self._libraries, runtime = toolchain.load([*files, _runtime_source()])
+        *self._libraries, runtime = toolchain.load([*files, sources.runtime()])
         _RUNTIMES.add(runtime)
         links = {
             use: (self._libraries[e.file].address(e.name), e.numbers) for use, e in entries.items()
@@ -118,14 +118,6 @@ def _each(parts: list[Part], arrays: tuple[Array, ...]) -> None:
 def _forget(idle: list[Workspace], key: int) -> None:
     for workspace in list(idle):
         workspace.bound.pop(key, None)
-
-
-@cache
-def _runtime_source() -> tuple[str, bool]:
-    where = (
-        f"#define TUPLE_ITEMS {tuple.__basicsize__}\n#define ARRAY_DATA {object.__basicsize__}\n"
-    )
-    return where + sources.header("elements.h") + sources.header("runtime.c"), False
 
 
 def _maker(array: Layout) -> Callable[[], Array]:

@@ -15,15 +15,11 @@ from tape.compiler.nodes import span
 Numbers = Callable[[int], str]
 """Writes a size or a stride into a kernel's source."""
 
-_ROW_MAJOR, _PLAIN, _TRANSPOSED, _UPPER, _LOWER, _NOT_UNIT, _LEFT = (
-    101,
-    111,
-    112,
-    121,
-    122,
-    131,
-    141,
-)
+# CBLAS's enumerations.
+_ROW_MAJOR, _NOT_UNIT, _LEFT = 101, 131, 141
+_PLAIN, _TRANSPOSED = 111, 112
+_UPPER, _LOWER = 121, 122
+
 _LETTERS = {"f4": "s", "f8": "d"}
 
 
@@ -177,11 +173,8 @@ class BlasProduct(Multiplication):
 
     def on_one(self, tiled: bool, n: Numbers) -> list[str]:
         gemm = self.library("cblas_?gemm", "int, int, int, I, I, I, T, T *, I, T *, I, T, T *, I")
-        (a, lda), (b, ldb), (m, k, columns) = (
-            self.left.for_blas(n),
-            self.right.for_blas(n),
-            self.sizes,
-        )
+        (a, lda), (b, ldb) = self.left.for_blas(n), self.right.for_blas(n)
+        m, k, columns = self.sizes
         sizes, ldc = f"{n(m)}, {n(columns)}, {n(k)}", n(self.result.strides[-2])
         return [f"{gemm}({_ROW_MAJOR}, {a}, {b}, {sizes}, 1, p0, {lda}, p1, {ldb}, 0, p2, {ldc});"]
 

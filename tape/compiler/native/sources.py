@@ -7,11 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from typing import Any
 
 from tape.backends.native.toolchain import has_vector_form
-from tape.compiler.expressions import LIBM
+from tape.compiler.expressions import LIBM, headers
 from tape.compiler.kernels import Loop
 from tape.compiler.native.loops import INLINE_FUNCTIONS, loop_source
 from tape.compiler.native.routines import Product
@@ -102,7 +101,7 @@ def _divide(texts: list[str], most: int) -> list[list[str]]:
 def _file(bodies: list[str]) -> str:
     code = "\n".join(f"KERNEL(k{k}) {{\n{body}\nreturn 0;\n}}\n" for k, body in enumerate(bodies))
     words = set(re.findall(r"[A-Za-z_]\w+", code))
-    parts = [header("elements.h"), header("arithmetic.h")]
+    parts = [headers("numbers.h", "native/elements.h", "arithmetic.h")]
     parts += [
         f"typedef struct {{ u1 bytes[{itemsize(w)}]; }} {w};"
         for w in sorted(words)
@@ -110,13 +109,13 @@ def _file(bodies: list[str]) -> str:
     ]
     parts += [f"void *{word};" for word in sorted(words) if word.startswith("blas_")]
     inlined = {f"{name}_{dtype}" for name in INLINE_FUNCTIONS for dtype in ("f4", "f8")}
-    parts += [header("exponential.h")] * bool(inlined & words)
-    parts += [header("elimination.h")] * ("eliminate" in words)
+    parts += [headers("native/exponential.h")] * bool(inlined & words)
+    parts += [headers("native/elimination.h")] * ("eliminate" in words)
     for dtype, suffix in (("f4", "f"), ("f8", "")):
         parts += [_declaration(f, dtype, suffix) for f in LIBM.values() if f + suffix in words]
         if f"product_{dtype}" in words:
             names = f"#define T {dtype}\n#define V {dtype}v\n#define NAME(f) f##_{dtype}"
-            parts += names, header("product.h"), "#undef T\n#undef V\n#undef NAME"
+            parts += names, headers("native/product.h"), "#undef T\n#undef V\n#undef NAME"
     return "\n".join([*parts, code])
 
 
@@ -128,5 +127,7 @@ def _declaration(function: str, dtype: str, suffix: str) -> str:
 
 
 @cache
-def header(name: str) -> str:
-    return files("tape.compiler.native").joinpath(name).read_text()
+def runtime() -> tuple[str, bool]:
+    """The file that walks a table. It is told where Python keeps a tuple's items and an array's."""
+    where = f"enum {{ TUPLE_ITEMS = {tuple.__basicsize__}, ARRAY_DATA = {object.__basicsize__} }};"
+    return f"{where}\n{headers('numbers.h', 'native/elements.h', 'native/runtime.c')}", False

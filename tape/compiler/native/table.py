@@ -13,7 +13,6 @@ arena, and those in a call's own inputs and outputs by the patches. A band is a 
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -24,7 +23,7 @@ from tape.backends.native import blas
 from tape.compiler.arena import Plan
 from tape.compiler.bands import Band
 from tape.compiler.kernels import Step
-from tape.compiler.nodes import DATA, NUMBER, Node, itemsize
+from tape.compiler.nodes import DATA, NUMBER, Node, as_word, itemsize
 
 _STRETCH_WORK = 1 << 30
 
@@ -118,9 +117,3 @@ class Table:
             words += numbers + [self._plan.lane_bytes.get(x, 0) for x in owners] + zeros
             words += [x.nbytes // band.units if x in band.local else 0 for x in owners] + zeros
         words[start - 1] = len(words) - start
-
-
-def as_word(number: Node) -> int:
-    if number.dtype[0] == "f":
-        return int(struct.unpack("q", number.attr.tobytes().ljust(8, b"\0"))[0])
-    return (int(number.attr) + 2**63) % 2**64 - 2**63
