@@ -7,6 +7,7 @@ import ctypes
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -25,11 +26,13 @@ from tape.backends.native import blas, disk_cache
 FLAGS = [
     *("-O2", "-std=gnu11", "-fPIC", "-shared", "-w", "-fwrapv", "-fno-strict-aliasing"),
     *("-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
+]
+_GCC_FLAGS = [
+    # These passes turn selections into branches, which the vectoriser then gives up on.
+    *("-fno-tree-sink", "-fno-thread-jumps", "-fno-tree-pre", "-fno-tree-slp-vectorize"),
     # A sine and a cosine would be merged into one call that has no vector form.
     *(f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")),
 ]
-_GCC_FLAGS = ["-fno-tree-sink", "-fno-thread-jumps", "-fno-tree-pre", "-fno-tree-slp-vectorize"]
-"""These passes turn selections into branches, which the vectoriser then gives up on."""
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 _LOADED: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
@@ -108,20 +111,13 @@ def has_vector_form(function: str, dtype: str, arity: int) -> bool:
 
 def _command(compiler: Compiler, fuses: bool) -> list[str]:
     flags = [*FLAGS, "-march=native" if _IS_X86 else "-mcpu=native"]
-    if "clang" not in compiler.version:
+    if not (clang := re.search(r"clang version (\d+)", compiler.version)):
         flags += _GCC_FLAGS + ["-fno-tree-ter"] * fuses  # which spills a product's running sums
+    elif _IS_X86 and int(clang[1]) >= 12 and has_vector_form("tan", "f8", 1):
+        flags += ["-fveclib=libmvec"]  # it ignores `simd`, and takes glibc's whole set for granted
     flags += ["-ffp-contract=fast"] * fuses
-    return [
-        *compiler.command,
-        *flags,
-        "-x",
-        "c",
-        "kernels.c",
-        "-o",
-        "kernels.so",
-        "-lm",
-        "-pthread",
-    ]
+    files = "-x", "c", "kernels.c", "-o", "kernels.so"
+    return [*compiler.command, *flags, *files, "-lm", "-pthread"]
 
 
 def load(sources: Sequence[tuple[str, bool]]) -> list[Library]:

@@ -1,8 +1,11 @@
 import os
+import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,8 +14,15 @@ from tests.compiler import programs
 
 @settings(max_examples=3 * settings().max_examples)
 @given(st.randoms(use_true_random=True))
-def test_compiled_results_and_gradients_are_the_eager_ones(random):
-    programs.check(random)
+def test_compiled_results_and_gradients_are_the_eager_ones(rng):
+    programs.check(rng)
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="clang is not installed")
+@pytest.mark.parametrize("seed", range(4))
+def test_clang_compiles_them_too(seed, monkeypatch):
+    monkeypatch.setenv("CC", "clang")
+    programs.check(random.Random(seed))
 
 
 def test_kernels_stay_within_their_operands_under_address_sanitizer():

@@ -4,7 +4,7 @@
 
    x = n ln 2 + r, and exp(r) - 1 is its Taylor series, with enough terms for |r| <= ln(2) / 2. */
 
-#ifdef __FP_FAST_FMA
+#if defined(__FP_FAST_FMA) || defined(__FMA__) || defined(__ARM_FEATURE_FMA) /* gcc, then clang */
 #define FMA_f4 __builtin_fmaf
 #define FMA_f8 __builtin_fma
 #else
