@@ -44,7 +44,7 @@ def lower(graph: Graph) -> Flow:
             written.close()
     taken: set[Node] = set()
     outputs = [_output(state, place, taken) for place in graph.outputs]
-    return Flow(state.inputs, state.builder.nodes, outputs)
+    return Flow(state.inputs, state.builder.finish(), outputs)
 
 
 @lowers("forget")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ class Builder:
         self.halves = ("V2_float16", "V2_bfloat16") if on_gpu else ()
         """The dtypes that kernels can convert to and from "f4", in which they then compute."""
         self.nodes: list[Node] = []
-        self.known: dict[Any, Node] = {}
+        self.known: defaultdict[Any, dict[tuple[Ref, ...], Node]] = defaultdict(dict)
+        """By all but the operands, and then by those, so that no key is kept for each node."""
         self.last_check: Node | None = None
         self._numbers: dict[Any, Node] = {}
         self._scopes: dict[Shape, Scope] = {}
@@ -32,8 +34,8 @@ class Builder:
 
     def once(self, node: Node) -> Node:
         """`node`, or an equal one that was added before."""
-        key = node.op, node.dtype, node.args, node.domain, node.attr, node.place
-        if (found := self.known.setdefault(key, node)) is node:
+        alike = self.known[node.op, node.dtype, node.domain, node.attr, node.place]
+        if (found := alike.setdefault(node.args, node)) is node:
             self.nodes.append(node)
         return found
 
@@ -61,6 +63,11 @@ class Builder:
         if domain not in self._scopes:
             self._scopes[domain] = Scope(self, domain)
         return self._scopes[domain]
+
+    def finish(self) -> list[Node]:
+        """The nodes. Scopes refer back to the builder, and would keep it all for the collector."""
+        self._scopes.clear()
+        return self.nodes
 
 
 class Scope:
