@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from types import MappingProxyType
+from types import MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,8 @@ class Arguments:
     """Whether the call must leave no trace, not even in a generator."""
     objects: tuple[Any, ...] = ()
     """Arguments with attributes that are no inputs."""
+    state: tuple[Any, ...] = ()
+    """The part of the signature that stands for their attributes."""
     sources: Sources | None = None
     variables: Mapping[int, Array] = MappingProxyType({})
     """By id, values that stand in for those of Variables."""
@@ -89,7 +91,7 @@ class Arguments:
             elif kind is np.memmap or (kind in _NUMERIC and value.dtype.kind in "fc"):
                 self._add(value, value, parts)
             elif (children := nest.children(value)) is not None:
-                parts += kind, tuple(children)
+                parts += kind, tuple(children), tuple(map(type, children))
                 self._read(children.values(), parts, depth + 1)
                 if extras := [
                     v for k, v in getattr(value, "__dict__", {}).items() if k not in children
@@ -101,7 +103,10 @@ class Arguments:
                 self._add_on_device(value, data if in_order else data.copy(), parts)
             else:
                 parts += kind, _hashable(value)
-                self.objects += (value,) * has_attributes(value)
+                if kind is MethodType:
+                    self.objects += value, value.__self__
+                elif has_attributes(value):
+                    self.objects += (value,)
 
     def _add(self, leaf: Any, data: Array, parts: list[Any]) -> None:
         self.leaves.append(leaf)

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
-from types import MemberDescriptorType, SimpleNamespace
+from types import MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class Attributes:
     """
 
     def __init__(self, f: Any) -> None:
-        self._f = f
+        self._roots = {id(f): f}  # and the methods that have been passed to it
         self._names: frozenset[str] = frozenset()
         self._fields: dict[type, list[str]] = {}  # named slots, and named data of the class itself
 
@@ -73,6 +73,11 @@ class Attributes:
         return tuple(parts)
 
     def _contents(self, item: Any) -> dict[Any, Any] | None:
+        if type(item) is MethodType:
+            if id(item.__func__) not in self._roots:
+                self._roots = self._roots | {id(item.__func__): item.__func__}
+                self._learn(type(item.__self__))
+            return {item.__func__: item.__self__}
         named = self._named(item) if has_attributes(item) else {}
         if isinstance(item, set):
             return named | dict.fromkeys(item)
@@ -95,7 +100,7 @@ class Attributes:
         classes, names = {*self._fields, kind}, set[str]()
         members = [pair for c in classes for pair in _members(c)]
         special = [m for name, m in members if name.endswith("__") and name not in _HOUSEKEEPING]
-        roots = [self._f, *special]
+        roots = [*self._roots.values(), *special]
         while roots:
             functions = [x for root in roots for x in functions_in(root)]
             new = set().union(*map(names_in, functions)) - names

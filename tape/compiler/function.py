@@ -114,7 +114,8 @@ class Function:
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         arguments = Arguments(args, kwargs)
         if arguments.objects:
-            arguments.signature += self._attributes.state(arguments.objects)
+            arguments.state = self._attributes.state(arguments.objects)
+            arguments.signature += arguments.state
         return arguments
 
     def _compiled(self, arguments: Arguments) -> Any:
@@ -145,7 +146,10 @@ class Function:
             except Diverged as failure:
                 failed = variant.path[failure.check]
             else:
-                family.variants = variant, *family.variants
+                if self._attributes.state(arguments.objects) == arguments.state:
+                    family.variants = variant, *family.variants
+                else:  # no replay would do that again
+                    family.refusal = "it changes an attribute of an argument (use a Variable)"
                 return variant, outputs
             if failed is None:  # not a guard that rounding decides, but an error to raise
                 family.traces -= 1

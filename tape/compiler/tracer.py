@@ -306,6 +306,8 @@ class Trace:
         self.graph.calls.append(Call("forget", (), NO_ATTRS, ()))
 
     def give_up(self, reason: str) -> NoReturn:
+        if recording.frame().trace is not self:  # nothing would catch it
+            _refuse_stray()
         raise Untraceable(reason)
 
     def close(self) -> None:

@@ -14,3 +14,16 @@ def counted(f):
         return f(*args, **kwargs)
 
     return tape.function(noted), runs
+
+
+class Slotted:
+    __slots__ = ("n",)
+
+    def __init__(self, n):
+        self.n = n
+
+    def __mul__(self, other):
+        return self.n * other
+
+    def scaled(self, x):
+        return self.n * x

@@ -6,17 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
 import tape.numpy as tnp
-from tests.compiler.common import X, counted
-
-
-class Slotted:
-    __slots__ = ("n",)
-
-    def __init__(self, n):
-        self.n = n
-
-    def __mul__(self, other):
-        return self.n * other
+from tests.compiler.common import Slotted, X, counted
 
 
 @pytest.mark.parametrize("make", [np.array, tape.tensor])
@@ -161,6 +151,25 @@ def test_state_that_is_kept_in_a_slot_is_updated_eagerly():
     with pytest.warns(RuntimeWarning, match="in an attribute"):
         step(state := Slotted(X), 1.0)
     assert_array_equal(state.n, X + 1, strict=True)
+
+
+def test_a_change_to_plain_state_is_made_in_every_call():
+    @tape.function
+    def alternate(sign):
+        sign.n = -sign.n
+        return sign.n * X
+
+    sign = Slotted(1)
+    assert_array_equal([alternate(sign), alternate(sign)], [-X, X])
+    with pytest.warns(RuntimeWarning, match="changes an attribute"):
+        assert_array_equal([alternate(sign), alternate(sign)], [-X, X])
+
+
+def test_a_float_that_escaped_its_trace_cannot_be_read():
+    log = []
+    tape.function(lambda x: log.append(x.sum()))(X)
+    with pytest.raises(tape.TapeError, match="after the trace"):
+        float(log[0])
 
 
 def test_captured_arrays_are_constants():

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
 from tape.compiler import function as function_module
-from tests.compiler.common import X, counted
+from tests.compiler.common import Slotted, X, counted
 
 COUNTS = tape.tensor(np.arange(5.0))
 
@@ -24,16 +24,6 @@ Mode = enum.Enum("Mode", "ONE TWO THREE")
 class Holder:
     def __init__(self, held):
         self.held = held
-
-
-class Slotted:
-    __slots__ = ("n",)
-
-    def __init__(self, n):
-        self.n = n
-
-    def __mul__(self, other):
-        return self.n * other
 
 
 class Layers(list):
@@ -164,6 +154,18 @@ def test_a_change_to_any_kind_of_attribute_is_seen(make, read):
         holder.held = make(n)
         assert_array_equal([f(holder), f(holder)], [n * X, n * X])
     assert len(runs) == 3
+
+
+def test_a_method_brings_the_attributes_of_its_object():
+    x, (f, runs) = Slotted(1), counted(lambda method: method(X))
+    for x.n in (1, 2, 2):
+        assert_array_equal(f(x.scaled), x.n * X)
+    assert len(runs) == 2
+
+
+def test_keys_that_only_compare_equal_are_told_apart():
+    f = tape.function(lambda table: sum(key * x for key, x in table.items()))
+    assert [f({key: np.arange(3)}).dtype for key in (1, 1.0)] == [np.int64, np.float64]
 
 
 def test_a_change_to_a_slot_or_to_data_of_the_class_is_seen():
