@@ -30,10 +30,13 @@ class Block:
 
 
 def _surface_our_error(error: BaseException | None, traceback: TracebackType | None) -> None:
-    """`plain[i] = x` fails with NumPy's "setting an array element with a sequence", over ours."""
-    if type(error) is ValueError and isinstance(error.__cause__, TapeError):
-        if "sequence" in str(error):
-            raise error.__cause__.with_traceback(traceback) from None
+    """`plain[i] = x` fails with NumPy's "setting an array element with a sequence", over ours.
+
+    It also covers what is no Exception, such as a trace's signal that it has given up.
+    """
+    if type(error) is ValueError and (cause := error.__cause__) and "sequence" in str(error):
+        if isinstance(cause, TapeError) or not isinstance(cause, Exception):
+            raise cause.with_traceback(traceback) from None
 
 
 @contextmanager

@@ -151,3 +151,13 @@ def test_an_op_raises_where_it_would_eagerly_even_if_its_result_is_unused(fails,
         tape.function(lambda k: (fails(k), k)[1])(k)
     with pytest.warns(RuntimeWarning, match="it catches"):
         assert_array_equal(tape.function(catching)(k), k + 1)
+
+
+def test_storing_a_computed_float_in_a_plain_array_runs_eagerly():
+    def f(x):
+        plain = np.zeros(2)
+        plain[0] = 2 * x[1]
+        return plain
+
+    with pytest.warns(RuntimeWarning, match="storing it in a plain array"):
+        assert tape.function(f)(np.array([1.0, 3.0])).tolist() == [6, 0]
