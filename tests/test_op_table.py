@@ -57,7 +57,7 @@ def test_row(row, random):
     pick = Picker(random)
     dtype = pick.choice(*dtypes(row))
     sample = Sample.draw(row, pick, dtype)
-    note(f"{dtype.__name__}: {sample}")
+    note((dtype, sample))
 
     def f(*arrays):
         return inexact(sample.call(row.f, *arrays))
@@ -85,7 +85,7 @@ def test_batching_and_transposes(row, random):
     pick = Picker(random)
     dtype = pick.choice(*dtypes(row)[: 1 + row.complex])
     sample = Sample.draw(row, pick, dtype)
-    note(f"{dtype.__name__}: {sample}")
+    note((dtype, sample))
     rng = np.random.default_rng(0)
 
     def f(*arrays):

@@ -20,7 +20,8 @@ def launch(count, *args):
     with subprocess.Popen(
         [LAUNCHER, "-n", str(count), sys.executable, *args],
         cwd=ROOT,
-        env={**os.environ, "UCX_TLS": "self,sm"},
+        # A rank that waits would otherwise spin, on a core that another needs.
+        env={**os.environ, "UCX_TLS": "self,sm", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
