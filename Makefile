@@ -15,7 +15,7 @@ test: $(VENV)/.test
 	$(MAKE) --no-print-directory -j 3 lint types suite
 
 # The lowest versions that setup.cfg allows. Give PYTHON if python3 is newer than 3.11.
-OLDEST := $(shell sed -nE 's/^ +(numpy|scipy|safetensors|ml_dtypes)>=/\1==/p' setup.cfg)
+OLDEST := $(shell sed -nE 's/^[[:space:]]+(numpy|scipy|safetensors|ml_dtypes)>=/\1==/p' setup.cfg)
 test-oldest:
 	$(MAKE) --no-print-directory suite VENV=$(VENV)-oldest PINS="$(OLDEST)"
 
