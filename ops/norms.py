@@ -15,12 +15,12 @@ from tape.ops.reductions import axes_of, root
 from tape.ops.spectral import resolution, svdvals
 
 
-def _euclidean(x: Array, axes: Shape, keepdims: bool) -> Array:
+def _euclidean(x: Array, axes: Shape, keepdims: Any) -> Array:
     squares = np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
     return root(np.sum(squares, axes, keepdims=keepdims))
 
 
-def _of_vectors(x: Array, ord: Any, axes: Shape, keepdims: bool) -> Array:
+def _of_vectors(x: Array, ord: Any, axes: Shape, keepdims: Any) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     if ord is None or ord == 2:

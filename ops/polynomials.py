@@ -19,7 +19,7 @@ from tape.ops.values import complain_if, with_value
 class poly1d(np.poly1d, ABC):  # noqa: N801
     """`numpy.poly1d`, except that NumPy's functions find the Tensor that it may hold."""
 
-    __module__ = "tape.numpy"
+    __module__: Any = "tape.numpy"
 
     def __init__(self, c_or_r: Any, r: bool = False, variable: Any = None) -> None:
         super().__init__(asarray(c_or_r) if holds_tensor(c_or_r) else c_or_r, r, variable)

@@ -159,7 +159,8 @@ def count(x: Array, axes: Shape, keepdims: Any, where: Any) -> Any:
     """How many elements go into each result."""
     if where is True:
         return math.prod([x.shape[i] for i in axes])
-    return np.sum(mask_of(x, where), axes, keepdims=bool(keepdims))
+    keepdims = bool(keepdims)
+    return np.sum(mask_of(x, where), axes, keepdims=keepdims)
 
 
 @implements(np.mean)

@@ -35,7 +35,7 @@ def average(
     axes = None if axis is None else normalize_axis_tuple(axis, x.ndim, "axis")
     if weights is None:
         mean = np.mean(x, axes, keepdims=keepdims)
-        total = mean.dtype.type(x.size / mean.size)
+        total: Array = mean.dtype.type(x.size / mean.size)
     else:
         w = align_weights(asarray(weights), x, axes)
         dtype = np.result_type(x.dtype, w.dtype, *[] if is_inexact(x.dtype) else [np.float64])

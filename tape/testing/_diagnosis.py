@@ -46,7 +46,7 @@ def report(fault: Fault, subject: str, titles: Sequence[str]) -> list[str]:
     def gap(rows: Any) -> float:
         weights = _only(fault.signs, rows)
         found = abs(fault.claim.terms(weights, unit).sum() - weights @ estimate.slope)
-        return _standing_out(found / abs(weights).max(), slack[rows].sum())
+        return _standing_out(float(found / abs(weights).max()), slack[rows].sum())
 
     row = _worst(np.arange(outputs.size), gap)
     claimed = fault.claim.terms(_only(np.ones(outputs.size), [row]), unit).sum() / length + 0
