@@ -42,12 +42,22 @@ def _root_derivative(root: Array, direction: Array) -> Array:
     return keep(result, call_constant(_check_regular, root, direction, result))
 
 
+def _log_derivative(log: Array, direction: Array) -> Array:
+    """By way of `log(a) = 2 log(root)`, where `root` is on the branch that `log` was taken on.
+
+    A negative eigenvalue of `a` lies on the cut, and rounding would put its two copies in the
+    block matrix on either side. Those of `root` are a quarter of a turn from it.
+    """
+    root = ops.expm(log / 2)
+    return 2 * _frechet(ops.logm, root, ops.solve_sylvester(root, root, direction))
+
+
 # The transpose of a matrix function's derivative is its derivative at the transposed matrix.
 rule(ops.expm)(lambda g, a: _frechet(ops.expm, a.mT, g))
-rule(ops.logm)(lambda g, a: _frechet(ops.logm, a.mT, g))
+rule(ops.logm)(lambda g, out: _log_derivative(out.mT, g))
 rule(ops.sqrtm)(lambda g, out: _root_derivative(out.mT, g))
 jvp_rule(ops.expm)(lambda tangents, a: _frechet(ops.expm, a, tangents[0]))
-jvp_rule(ops.logm)(lambda tangents, a: _frechet(ops.logm, a, tangents[0]))
+jvp_rule(ops.logm)(lambda tangents, out: _log_derivative(out, tangents[0]))
 jvp_rule(ops.sqrtm)(lambda tangents, out: _root_derivative(out, tangents[0]))
 
 

@@ -22,6 +22,7 @@ from tape.ops.arrays import asarray, cast, in_order
 from tape.ops.dispatch import call_constant
 from tape.ops.elementwise import keep
 from tape.ops.indexing import read, split_key, write
+from tape.ops.norms import scaled_norm
 from tape.ops.stable import gap, logsumexp
 
 _UNSET: Any = object()
@@ -32,13 +33,11 @@ def _log_sum(x: Array, axes: Shape) -> Array:
 
 
 def _length(x: Array, axes: Shape) -> Array:
-    """`np.hypot.reduce` by halves, which squares nothing."""
-    x = np.moveaxis(x, axes, range(len(axes)))
-    x = x.reshape((-1, *x.shape[len(axes) :]))
-    while (n := len(x)) > 1:
-        pairs = np.hypot(x[: n // 2], x[n - n // 2 :])
-        x = np.concatenate([pairs, x[n // 2, None]]) if n % 2 else pairs
-    return np.abs(x[0])
+    """Not by pairs: two zeros would make a kink where the whole has none."""
+    with np.errstate(all="ignore"):
+        finite = scaled_norm(x, axes)
+    infinite = np.isinf(x)  # which outweighs the rest, NaN included
+    return np.where(np.any(infinite, axes), np.sum(keep(np.abs(x), infinite), axes), finite)[()]
 
 
 def _skipping_nan(extreme: Callable[..., Array], worst: float, x: Array, axes: Shape) -> Array:

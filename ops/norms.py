@@ -6,12 +6,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tape.backends import Array, Shape
+from tape.core.recording import is_tracked
+from tape.core.tensor import Tensor
 from tape.ops.arrays import asarray, cast
 from tape.ops.creation import stop_gradient
 from tape.ops.dispatch import call_constant, implements
 from tape.ops.elementwise import keep
 from tape.ops.linalg import check_matrices, inexact, inv
-from tape.ops.reductions import axes_of, root
+from tape.ops.reductions import axes_of, drop_axes, root
 from tape.ops.spectral import resolution, svdvals
 
 
@@ -20,17 +22,25 @@ def _euclidean(x: Array, axes: Shape, keepdims: Any) -> Array:
     return root(np.sum(squares, axes, keepdims=keepdims))
 
 
+def scaled_norm(x: Array, axes: Shape) -> Array:
+    """The Euclidean norm, scaled so that no square overflows or vanishes."""
+    largest = np.max(np.abs(stop_gradient(x)), axes, keepdims=True, initial=0)
+    scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
+    return drop_axes(scale * _euclidean(x / scale, axes, True), axes)
+
+
 def _of_vectors(x: Array, ord: Any, axes: Shape, keepdims: Any) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
-    if ord is None or ord == 2:
+    varies = isinstance(ord, Tensor) and is_tracked(ord)  # then 1 and 2 are powers like any other
+    if ord is None or (ord == 2 and not varies):
         return _euclidean(x, axes, keepdims)
     sizes = np.abs(x)
     if ord == np.inf:
         return np.max(sizes, axes, keepdims=keepdims, initial=0)
     if ord == -np.inf:
         return np.min(sizes, axes, keepdims=keepdims)
-    if ord in (0, 1):
+    if ord == 0 or (ord == 1 and not varies):
         return np.sum(sizes if ord == 1 else x != 0, axes, sizes.dtype, keepdims=keepdims)
     power = cast(asarray(ord), sizes.dtype)
     total = np.sum(keep(sizes, sizes != 0) ** power, axes, keepdims=keepdims)

@@ -9,9 +9,9 @@ import scipy.linalg
 from tape.backends import Array
 from tape.ops import linalg, spectral
 from tape.ops.arrays import asarray, cast
-from tape.ops.dispatch import call_constant, call_unsupported, implements
+from tape.ops.dispatch import call_constant, call_unsupported, holds_tensor, implements
 from tape.ops.factors import pad_rows
-from tape.ops.norms import norm
+from tape.ops.norms import norm, scaled_norm
 from tape.scipy._solvers import cholesky
 from tape.scipy._triangular import operands, square
 
@@ -170,4 +170,7 @@ def norm_(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Array:
     operands(a := asarray(a), check_finite=check_finite)
+    if a.ndim == 1 and a.dtype.char in "fdFD" and ord in (None, 2) and axis is None:
+        if not keepdims and not holds_tensor(ord):  # where SciPy calls BLAS, which never overflows
+            return scaled_norm(a, (0,))
     return norm(a, ord, axis, keepdims)

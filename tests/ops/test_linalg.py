@@ -112,3 +112,9 @@ def test_empty_and_integer_matrices_give_what_numpy_gives(name):
 def test_a_matrix_that_is_not_square_raises_what_numpy_raises(name):
     with pytest.raises(np.linalg.LinAlgError):
         getattr(np.linalg, name)(tape.tensor(np.ones((2, 3))))
+
+
+@pytest.mark.parametrize("order", [-1.0, 1.0, 2.0, 3.0])
+@pytest.mark.parametrize("norm", [np.linalg.norm, np.linalg.vector_norm])
+def test_a_vector_norm_is_differentiable_in_its_order(norm, order):
+    check_gradients(lambda x, p: norm(x, ord=p), np.array([0.5, -2, 1.5]), order, order=2)

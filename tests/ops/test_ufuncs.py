@@ -169,3 +169,8 @@ def test_at_writes_through_views_and_into_variables():
 def test_at_into_a_plain_array_is_loud():
     with pytest.raises(tape.GradientLostError):
         tape.grad(lambda x: at(np.maximum, np.zeros(2), [0], x).sum())(1.0)
+
+
+def test_zeros_make_no_kink_in_a_length_that_is_not_zero():
+    check_gradients(np.hypot.reduce, np.array([0.0, 3, 0, 4]), order=2)
+    check_gradients(np.hypot.reduce, np.array([0.0, 0, 3, 4]), order=2)

@@ -90,3 +90,16 @@ def test_solves_take_stacks():
 def test_solve_reads_only_what_the_structure_allows(structure, read):
     g = tape.grad(lambda a: linalg.solve(a, [1, 2, 3], assume_a=structure).sum())(np.eye(3) + 0.1)
     assert np.array_equal(g != 0, read)
+
+
+@pytest.mark.parametrize("values", [(-1, 2, 3), (-1, -2, 3), (-1, -2, -3)])
+@pytest.mark.parametrize("seed", range(3))
+def test_logm_stays_on_its_branch_at_negative_eigenvalues(values, seed):
+    basis = np.random.default_rng(seed).normal(size=(3, 3)) + 2 * np.eye(3)
+    check_gradients(linalg.logm, basis * values @ np.linalg.inv(basis), order=2)
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_the_norm_of_a_vector_neither_overflows_nor_vanishes(size):
+    value, gradient = tape.value_and_grad(linalg.norm)(np.array([3, 4]) * size)
+    assert_close((value / size, gradient), (5, [0.6, 0.8]))
