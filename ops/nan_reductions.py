@@ -11,7 +11,18 @@ from tape.core.tensor import is_inexact
 from tape.ops.arrays import asarray, cast, into
 from tape.ops.dispatch import Function, implements
 from tape.ops.nondifferentiable import no_derivative
-from tape.ops.reductions import axes_of, count, mask_of, reduce, root, variance
+from tape.ops.reductions import (
+    axes_of,
+    count,
+    mask_of,
+    max_,
+    min_,
+    prod,
+    reduce,
+    root,
+    sum_,
+    variance,
+)
 from tape.ops.values import complain_if
 
 no_derivative(np.nanargmax, np.nanargmin)
@@ -31,9 +42,9 @@ def _with_identity(function: Function, plain: Function, identity: int) -> None:
         return plain(replace_nan(asarray(a), identity), *args, **options)
 
 
-_with_identity(np.nansum, np.sum, 0)
+_with_identity(np.nansum, sum_, 0)
 _with_identity(np.nancumsum, np.cumsum, 0)
-_with_identity(np.nanprod, np.prod, 1)
+_with_identity(np.nanprod, prod, 1)
 _with_identity(np.nancumprod, np.cumprod, 1)
 
 
@@ -65,8 +76,8 @@ def _extreme(function: Function, operation: TapeOperation, plain: Function) -> N
         return into(out, result, "unsafe")
 
 
-_extreme(np.nanmax, nanmax, np.max)
-_extreme(np.nanmin, nanmin, np.min)
+_extreme(np.nanmax, nanmax, max_)
+_extreme(np.nanmin, nanmin, min_)
 
 
 def _check_inexact(dtype: Any, out: Any) -> None:

@@ -71,13 +71,19 @@ def beta_b(g: Array, a: Array, b: Array, out: Array) -> Array:
     return betaln_a(g * out, b, a)
 
 
+def _log_poch_slope(z: Array, m: Array) -> Array:
+    """`psi_rise`, between two poles too: there the cotangents of DLMF 5.5.4 cancel."""
+    poles = (np.maximum(z, z + m) <= 0) & (z == np.floor(z)) & (m == np.floor(m))
+    return psi_rise(np.where(poles, 1 - z, z), np.where(poles, -m, m))
+
+
 # These two vanish at the poles of a gamma function below the line, and only it has a slope there.
 
 
 @rule(sp.poch, wrt="z")
 def poch_z(g: Array, z: Array, m: Array, out: Array) -> Array:
     at_pole = sp.gamma(z + m) * (_rgamma_slope(z) + sp.psi(z + m) * sp.rgamma(z))
-    return g * np.where((out == 0) & (z <= 0), at_pole, out * psi_rise(z, m))
+    return g * np.where((out == 0) & (z <= 0), at_pole, out * _log_poch_slope(z, m))
 
 
 @rule(sp.poch, wrt="m")

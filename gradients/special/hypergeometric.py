@@ -71,9 +71,14 @@ def jacobi(g: Array, n: Array, alpha: Array, beta: Array, x: Array) -> Array:
     return g * _of_degree(n, (n + alpha + beta + 1) / 2 * sp.jacobi(n - 1, alpha + 1, beta + 1, x))
 
 
-rule(sp.legendre, wrt="x")(lambda g, n, x: gegenbauer(g, n, 0.5, x))
-rule(sp.chebyu, wrt="x")(lambda g, n, x: gegenbauer(g, n, 1.0, x))
+@rule(sp.chebyu, wrt="x")
+def chebyu(g: Array, n: Array, x: Array) -> Array:
+    """U[n] is -U[-n - 2], and so U[-1] is zero."""
+    return gegenbauer(g * np.sign(n + 1), np.where(n == -1, 0, np.abs(n + 1) - 1), 1.0, x)
+
+
+rule(sp.legendre, wrt="x")(lambda g, n, x: gegenbauer(g, np.maximum(n, -n - 1), 0.5, x))
 rule(sp.laguerre, wrt="x")(lambda g, n, x: genlaguerre(g, n, 0.0, x))
-rule(sp.chebyt, wrt="x")(lambda g, n, x: g * _of_degree(n, n * sp.chebyu(n - 1, x)))
+rule(sp.chebyt, wrt="x")(lambda g, n, x: g * keep(n * sp.chebyu(n - 1, x), n != 0))
 rule(sp.hermite, wrt="x")(lambda g, n, x: g * _of_degree(n, 2 * n * sp.hermite(n - 1, x)))
 rule(sp.hermitenorm, wrt="x")(lambda g, n, x: g * _of_degree(n, n * sp.hermitenorm(n - 1, x)))

@@ -119,3 +119,10 @@ def test_a_constant_variable_spoils_no_other_correlation():
     with np.errstate(all="ignore"):
         found = gradient(lambda x: np.corrcoef(x)[0, 1], x)
     assert_allclose(found, [*gradient(lambda x: np.corrcoef(x)[0, 1], x[:2]), [0, 0, 0]])
+
+
+@pytest.mark.parametrize("name", ["nansum", "nanprod", "nanmax", "nanmin"])
+def test_initial_may_be_all_that_is_tracked(name):
+    data = np.array([NAN, 0.5, 2.0])
+    for start in (-1.0, 3.0):
+        check_gradients(lambda p: getattr(tape.numpy, name)(data, initial=p), start)

@@ -110,3 +110,20 @@ def test_scaling_a_plain_matrix_by_a_tracked_number():
 def test_what_would_lose_a_gradient_is_loud(use):
     with tape.Tape() as t, pytest.raises(tape.GradientLostError):
         use(t.watch(np.ones(3)))
+
+
+def test_scaling_in_place_reaches_every_name_for_the_matrix():
+    def total(p):
+        a = same = sparse.csr_array(DENSE * p)
+        a *= p
+        a /= 3
+        return same.sum()
+
+    assert_close(tape.value_and_grad(total)(2.0), (20, 20))
+
+
+def test_comparisons_are_scipys():
+    with tape.Tape() as t:
+        a = sparse.csr_array(t.watch(DENSE))
+        assert ((a != 0).toarray() == (DENSE != 0)).all()
+        assert ((a > a.T).toarray() == (DENSE > DENSE.T)).all()

@@ -214,3 +214,13 @@ def test_a_missing_scipy_names_the_extra():
             else:
                 sys.exit(name)
     """)
+
+
+@pytest.mark.parametrize("degree", [-4, -3, -2, -1])
+@pytest.mark.parametrize("f", [special.eval_legendre, special.eval_chebyt, special.eval_chebyu])
+def test_polynomials_of_negative_degree(f, degree):
+    check_gradients(lambda x: f(degree, x), np.array([-0.4, 0.7]), order=2)
+
+
+def test_a_rising_factorial_is_smooth_where_two_poles_cancel():
+    assert_allclose([slope(lambda z: special.poch(z, 2), n)(-3.0) for n in (1, 2)], [-5, 2])

@@ -231,3 +231,24 @@ def test_distributions_can_be_copied_and_pickled():
     assert pickle.loads(pickle.dumps(stats.norm)) is stats.norm
     for frozen in (pickle.loads(pickle.dumps(stats.norm(1))), copy.deepcopy(stats.norm(1))):
         assert tape.grad(frozen.logpdf)(3.0) == -2
+
+
+def test_von_mises_draws_are_wrapped_after_the_shift():
+    options = {"size": 9, "random_state": 0}
+    draws = stats.vonmises.rvs(2, tape.tensor(3.0), **options)
+    assert_allclose(draws, scipy.stats.vonmises.rvs(2, 3.0, **options))
+
+
+@pytest.mark.parametrize(
+    "log_density",
+    [
+        lambda s, p: s.multivariate_normal([p, 0], 2, False, 7).logpdf([1, 2]),
+        lambda s, p: s.multivariate_normal([p, 0], maxpts=9).logpdf([1, 2]),
+        lambda s, p: s.multivariate_t([p, 0], np.diag([1.0, 0]), 3, True).logpdf([1, 2]),
+        lambda s, p: s.dirichlet([p, 2], 7).logpdf([0.3, 0.7]),
+        lambda s, p: s.wishart(df=p).logpdf(2.0),
+    ],
+)
+def test_frozen_multivariate_distributions_take_all_of_scipys_arguments(log_density):
+    assert_allclose(log_density(stats, tape.tensor(2.5)), log_density(scipy.stats, 2.5))
+    check_gradients(lambda p: log_density(stats, p), 2.5)

@@ -6,18 +6,22 @@ gradient. SciPy does all the work on the places.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.lib.array_utils import normalize_axis_index
 
 import tape.gradients.sparse  # noqa: F401 (registers its rules)
 from tape.backends import Array, DType
 from tape.core import nest
 from tape.core.callers import asked_by_sparse_operator
+from tape.core.tensor import Tensor
 from tape.errors import GradientLostError, NoGradientError, describe
 from tape.ops.arrays import as_tensor, asarray, operand
+from tape.ops.creation import stop_gradient
 from tape.ops.indexing import read
 from tape.ops.sparse import sparse_matmul
 
@@ -153,6 +157,7 @@ class SparseTensor:
     def sum(self, axis: int | None = None) -> Array:
         if axis is None:
             return self.data.sum()
+        axis = normalize_axis_index(axis, 2)
         totals = (self.T, self)[axis] @ np.ones(self.shape[axis], self.dtype)
         return np.expand_dims(totals, axis) if self._is_matrix() else totals
 
@@ -212,6 +217,19 @@ class SparseTensor:
             return SparseTensor.of(other) * self
         return matmul(other, self) if self._is_matrix() and _has_axes(other) else self * other
 
+    def _in_place(self, ufunc: np.ufunc, other: Any) -> Any:
+        """As in SciPy, only a scalar changes the matrix itself."""
+        if _has_axes(other):
+            return NotImplemented
+        ufunc(self.data, other, out=self.data)
+        return self
+
+    def __imul__(self, other: Any) -> Any:
+        return self._in_place(np.multiply, other)
+
+    def __itruediv__(self, other: Any) -> Any:
+        return self._in_place(np.divide, other)
+
     def __matmul__(self, other: Any) -> Any:
         return matmul(self, other)
 
@@ -220,6 +238,20 @@ class SparseTensor:
 
     def dot(self, other: Any) -> Any:
         return self @ other if _has_axes(other) else self * other
+
+
+def _values(x: Any) -> Any:
+    if isinstance(x, SparseTensor):
+        return x._with(stop_gradient(x.data)).to_scipy()
+    return x.numpy() if isinstance(x, Tensor) else x
+
+
+def _comparing(compare: Callable[[Any, Any], Any]) -> Any:
+    return lambda self, other: compare(_values(self), _values(other))
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(SparseTensor, f"__{_name}__", _comparing(getattr(operator, _name)))
 
 
 def _has_axes(value: Any) -> bool:

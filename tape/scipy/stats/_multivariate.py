@@ -7,7 +7,7 @@ import numpy as np
 
 from tape.backends import Array
 from tape.ops.creation import stop_gradient
-from tape.ops.dispatch import Function, call_constant
+from tape.ops.dispatch import Function, call_constant, rehearse
 from tape.ops.elementwise import keep
 from tape.ops.linalg import solve_triangular
 from tape.ops.special import ufuncs as sp
@@ -42,21 +42,27 @@ def _log_det(factor: Array) -> Array:
     return 2 * np.sum(np.log(np.linalg.diagonal(factor)), -1)
 
 
-def _mahalanobis(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Array, Array, Array]:
-    """The squared distances of points from `mean`, then the log determinant and rank of `cov`."""
+def _centred(x: Any, mean: Any, cov: Any) -> tuple[Array, Array]:
+    """The deviations of points from `mean`, along the last axis, and `cov` as a matrix."""
     x, mean = floats(x), None if mean is None else np.atleast_1d(floats(mean))
     cov = _square(1 if cov is None else cov, None if mean is None else mean.size)
     if len(cov) == 1 and x.ndim < 2:
         x = x[..., None]
     if mean is not None and mean.ndim > 1 and mean.size > 1:
         raise ValueError(f"Array 'mean' must be a vector of length {mean.size}.")
-    deviations = x - (np.zeros(len(cov)) if mean is None else np.ravel(mean))
+    return x - (np.zeros(len(cov)) if mean is None else np.ravel(mean)), cov
+
+
+def _mahalanobis(
+    deviations: Array, cov: Array, allow_singular: bool, confined: bool = True
+) -> tuple[Array, Array, Array]:
+    """The squared distances, then the log determinant and rank of `cov`."""
     if allow_singular and call_constant(_is_singular, cov):
-        return _on_subspace(deviations, cov)
+        return _on_subspace(deviations, cov, confined)
     try:
         factor = np.linalg.cholesky(cov)
     except np.linalg.LinAlgError:
-        call_constant(stats.multivariate_normal.entropy, None, cov)  # raises what SciPy would
+        rehearse(stats.multivariate_normal.entropy, None, cov)
         raise
     white = solve_triangular(factor, deviations.reshape(-1, len(cov)).T, lower=True)
     return np.sum(white * white, 0).reshape(deviations.shape[:-1]), _log_det(factor), len(cov)
@@ -67,14 +73,14 @@ def _is_singular(cov: Array) -> Array:
     return np.abs(values[0]) <= _NEGLIGIBLE * np.abs(values).max()
 
 
-def _on_subspace(deviations: Array, cov: Array) -> tuple[Array, Array, Array]:
-    """As `_mahalanobis`, for a singular `cov`. A point off its range is infinitely far."""
+def _on_subspace(deviations: Array, cov: Array, confined: bool) -> tuple[Array, Array, Array]:
+    """For a singular `cov`. A point off its range is infinitely far if `confined`, or projected."""
     values, vectors = np.linalg.eigh(cov)
     cutoff = _NEGLIGIBLE * values[-1]
     spanned, squares = values > cutoff, (deviations @ vectors) ** 2
     values = np.where(spanned, values, 1)
     off = np.sum(keep(squares, ~spanned), -1) >= (1e3 * cutoff) ** 2
-    distances = np.where(off, np.inf, np.sum(keep(squares / values, spanned), -1))
+    distances = np.where(off & confined, np.inf, np.sum(keep(squares / values, spanned), -1))
     return distances, np.sum(np.log(values)), np.sum(spanned)
 
 
@@ -83,29 +89,31 @@ def _log_normal(distances: Array, log_det: Array, rank: Array) -> Array:
 
 
 def _normal_entropy(mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
-    _, log_det, rank = _mahalanobis(0, mean, cov, allow_singular)
+    _, log_det, rank = _mahalanobis(*_centred(0, mean, cov), allow_singular)
     return -_log_normal(rank, log_det, rank)  # the mean squared distance is the rank
 
 
 def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
-    return _squeezed(_log_normal(*_mahalanobis(x, mean, cov, allow_singular)))
+    return _squeezed(_log_normal(*_mahalanobis(*_centred(x, mean, cov), allow_singular)))
 
 
 def _student(
     x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
 ) -> Array:
     df = floats(1 if df is None else df)
-    call_constant(stats.multivariate_t.logpdf, 0, df=df)  # for its checks
-    distances, log_det, dim = _mahalanobis(x, loc, shape, allow_singular)
+    rehearse(stats.multivariate_t.logpdf, 0, df=df)
+    deviations, shape = _centred(x, loc, shape)
+    distances, log_det, rank = _mahalanobis(deviations, shape, allow_singular, confined=False)
+    dim: Array = len(shape)
     with np.errstate(invalid="ignore"):
         constant = sp.gammaln(dim / 2) - sp.betaln(df / 2, dim / 2) - dim / 2 * np.log(df * np.pi)
         log = constant - log_det / 2 - (df + dim) / 2 * np.log1p(distances / df)
-    return _squeezed(np.where(df == np.inf, _log_normal(distances, log_det, dim), log))
+    return _squeezed(np.where(df == np.inf, _log_normal(distances, log_det, rank), log))
 
 
 def _dirichlet(x: Any, alpha: Any) -> Array:
     x, alpha = floats(x), floats(alpha)
-    call_constant(stats.dirichlet.logpdf, x, alpha)  # for its checks
+    rehearse(stats.dirichlet.logpdf, x, alpha)
     if len(x) < len(alpha):
         x = np.concatenate([x, 1 - np.sum(x, 0, keepdims=True)])
     constant = sp.gammaln(np.sum(alpha)) - np.sum(sp.gammaln(alpha))
@@ -126,7 +134,7 @@ def _multinomial(x: Any, n: Any, p: Any) -> Array:
 
 def _wishart_parts(x: Any, df: Any, scale: Any) -> tuple[Array, Array, Array, Array]:
     """The stack of matrices in `x`, `df`, the factor of `scale`, and the part that is in `df`."""
-    x, df, scale = floats(x), floats(df), _square(scale)
+    x, df, scale = floats(x), floats(df), _square(1 if scale is None else scale)
     dim = len(scale)
     if x.ndim == 3 or (x.ndim == 1 and dim == 1):
         x = np.moveaxis(x.reshape(dim, dim, -1) if x.ndim == 1 else x, -1, 0)
@@ -136,14 +144,14 @@ def _wishart_parts(x: Any, df: Any, scale: Any) -> tuple[Array, Array, Array, Ar
     return x, df, np.linalg.cholesky(scale), constant
 
 
-def _wishart(x: Any, df: Any, scale: Any) -> Array:
+def _wishart(x: Any, df: Any, scale: Any = None) -> Array:
     x, df, factor, constant = _wishart_parts(x, df, scale)
     trace = np.linalg.trace(np.linalg.solve(factor @ factor.T, x))
     powers = (df - len(factor) - 1) * _log_det(np.linalg.cholesky(x)) - df * _log_det(factor)
     return _squeezed(constant + (powers - trace) / 2)
 
 
-def _inverse_wishart(x: Any, df: Any, scale: Any) -> Array:
+def _inverse_wishart(x: Any, df: Any, scale: Any = None) -> Array:
     x, df, factor, constant = _wishart_parts(x, df, scale)
     of_x = np.linalg.cholesky(x)
     trace = np.sum(np.linalg.solve(of_x, factor) ** 2, (-2, -1))

@@ -126,8 +126,16 @@ class Frozen(_Proxy):
             args, kwargs = (), dict(zip(("size", "random_state"), args, strict=False), **kwargs)
         elif not args:  # a point that is given by name
             args, kwargs = tuple(kwargs.values()), {}
-        parameters = {key: value for key, value in self._kwargs.items() if key != "seed"}
-        return self._of._methods[name](*args, *self._args, **parameters, **kwargs)
+        positional, named = self._parameters()
+        return self._of._methods[name](*args, *positional, **named, **kwargs)
+
+    def _parameters(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Without a multivariate distribution's `seed` and what follows, which no density needs."""
+        signature = inspect.signature(self._of._theirs)
+        if "seed" not in (names := list(signature.parameters)):
+            return self._args, self._kwargs
+        given = signature.bind(*self._args, **self._kwargs).arguments
+        return (), {name: given[name] for name in names[: names.index("seed")] if name in given}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -77,7 +77,8 @@ class _Family:
         return {name: functools.partial(self.call, name) for name in names}
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> Array:
-        options = {k: kwargs.pop(k) for k in ("size", "random_state") if k in kwargs}
+        of_draws = ("size", "random_state") if method == "rvs" else ()
+        options = {name: kwargs.pop(name) for name in of_draws if name in kwargs}
         point = None
         if method.endswith("f"):  # pdf, cdf, ppf and the like take a point
             by_name = "k" if self.discrete else "q" if method in ("ppf", "isf") else "x"
@@ -161,4 +162,5 @@ class _Family:
             raise ValueError(f"size {size} does not match the parameters' shape {full}")
         if np.any(scale < 0):
             raise ValueError("The `scale` parameter must be positive for all distributions.")
-        return loc + scale * draws
+        draws = loc + scale * draws
+        return (draws + np.pi) % (2 * np.pi) - np.pi if self.name == "vonmises" else draws
