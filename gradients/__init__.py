@@ -4,6 +4,7 @@ from tape.gradients import (  # noqa: F401 (each registers its rules)
     arrays,
     bases,
     determinants,
+    devices,
     einsum,
     elementwise,
     factors,

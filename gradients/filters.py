@@ -24,7 +24,8 @@ def _lagged_products(backwards: Array, x: Array, count: int) -> Array:
     if not x.size:
         return np.zeros(count, x.dtype)
     others, axes = tuple(range(x.ndim - 1)), tuple(range(x.ndim))
-    pair = ops.pad_last(x, count - 1, 0), np.flip(backwards, others)
+    at_rest = np.zeros((*x.shape[:-1], count - 1), x.dtype)
+    pair = np.concatenate([at_rest, x], -1), np.flip(backwards, others)
     return ops.convolve_axes(*pair, axes=axes, mode="valid", method="auto").ravel()[::-1]
 
 

@@ -1,4 +1,4 @@
-"""Turning things into arrays, copying and casting them, and storing results through `out=`."""
+"""Turning things into arrays, and copying and casting them."""
 
 import warnings
 from typing import Any
@@ -9,20 +9,18 @@ from tape.backends import (
     HOST,
     HOST_TYPES,
     Array,
-    DeviceArray,
     DType,
     Shape,
     device_owning,
     is_numeric,
 )
-from tape.core import recording, shortcuts, storage, writes
-from tape.core.batched import Batched
+from tape.core import recording, shortcuts, storage
 from tape.core.op import Kind
 from tape.core.operation import offer, primitive
 from tape.core.placement import device_of
 from tape.core.symbols import Weak
 from tape.core.table import hooks, ops
-from tape.core.tensor import Tensor, current, leave, wrap
+from tape.core.tensor import Tensor, current, is_inexact, leave, wrap
 from tape.errors import NoGradientError, TapeError, describe
 from tape.ops.dispatch import holds_tensor, implements, tensors_in
 
@@ -152,66 +150,24 @@ def cast(x: Array, dtype: Any) -> Array:
     return astype(x, dtype=dtype)
 
 
+def inexact(x: Array) -> Array:
+    """`x`, with integers and booleans made doubles."""
+    return x if is_inexact(x.dtype) else cast(x, np.float64)
+
+
+def common_dtype(values: Any) -> list[Array]:
+    """The values as arrays of one dtype, which Python's numbers do not widen."""
+    operands = [operand(value) for value in values]
+    dtype = np.result_type(*[getattr(x, "dtype", x) for x in operands])
+    return [cast(asarray(x), dtype) for x in operands]
+
+
 def in_order(x: Array, order: Any) -> Array:
     """`x` in the memory order "C" or "F": itself if it is so already."""
     order = str(order or "K").upper()
     if order not in ("C", "F", "A", "K"):
         raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
     return x if order in "AK" or x.flags[order] else copy(x, order=order)
-
-
-def check_cast(source: DType, target: DType, casting: Any) -> None:
-    """Raise what a ufunc raises if it may not store `source` in `target`."""
-    if source != target and not np.can_cast(source, target, casting):
-        np.maximum(empty := np.empty(0, source), empty, out=np.empty(0, target), casting=casting)
-
-
-def into(out: Any, result: Array, casting: Any = "same_kind") -> Array:
-    """What a function with an `out` parameter returns, given its `result`."""
-    if out is None:
-        return result
-    if isinstance(out, tuple):
-        (out,) = out
-    if not isinstance(out, Tensor | np.ndarray) or is_scalar(out):
-        raise TypeError("return arrays must be of ArrayType")
-    check_cast(result.dtype, out.dtype, casting)
-    if result.shape != out.shape and np.broadcast_shapes(result.shape, out.shape) != out.shape:
-        raise ValueError(
-            f"non-broadcastable output operand with shape {out.shape} doesn't match the "
-            f"broadcast shape {result.shape}"
-        )
-    if isinstance(out, Tensor) and _can_take_over(out, result):
-        writes.check(out, result)
-        writes.replace(out, alias(result))
-    else:
-        ops.update(writable(out, result), result, key=...)
-    return out
-
-
-def _can_take_over(out: Tensor, result: Array) -> bool:
-    if not isinstance(result, Tensor) or result._storage is not None or is_scalar(result):
-        return False
-    old, new = out._data, result._data
-    if type(old) is not type(new) or type(new) is Batched:
-        return False
-    if type(new) is DeviceArray and old.backend is not new.backend:
-        return False
-    same = old.shape == new.shape and old.strides == new.strides and old.dtype == new.dtype
-    return same and not isinstance(out._storage, storage.View)
-
-
-def writable(target: Any, *values: Any) -> Any:
-    """`target`, after a check that no gradient is lost by writing `values` to it."""
-    if not isinstance(target, Tensor):
-        for value in values:
-            if isinstance(value, Tensor):
-                leave(
-                    value,
-                    "stored into a plain NumPy array",
-                    "Create the array with tape.numpy (`import tape.numpy as np`) or with "
-                    "np.zeros_like(x), or write `a = a + x` for `a += x`.",
-                )
-    return target
 
 
 @implements(np.copy)

@@ -16,9 +16,10 @@ from tape.backends import Array
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.core.tensor import Tensor, is_inexact
-from tape.ops.arrays import asarray, cast
+from tape.ops.arrays import asarray, inexact
 from tape.ops.dispatch import Function
 from tape.ops.elementwise import conj
+from tape.ops.joining import padded
 
 
 def trimmed(c: Array) -> Array:
@@ -26,10 +27,6 @@ def trimmed(c: Array) -> Array:
     if isinstance(c, Tensor) and is_inexact(c.dtype):
         return c
     return c[: max(len(np.trim_zeros(c, "b")), 1)]
-
-
-def padded(c: Array, size: int) -> Array:
-    return np.concatenate([c, np.zeros(size - len(c), c.dtype)])
 
 
 def combine(operation: Function, c: Array, d: Array) -> Array:
@@ -146,7 +143,6 @@ def fit(vander: Function, x: Any, y: Any, w: Any, rcond: Any) -> tuple[Array, Ar
     return (c.T / norms).T, design, [*report, rcond]
 
 
-def as_inexact(c: Any) -> Array:
-    """Coefficients as an array of at least one dimension."""
-    c = np.atleast_1d(asarray(c))
-    return c if is_inexact(c.dtype) else cast(c, np.float64)
+def as_floats(c: Any) -> Array:
+    """Coefficients or points, as a float or complex array of at least one dimension."""
+    return inexact(np.atleast_1d(asarray(c)))

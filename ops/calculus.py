@@ -6,11 +6,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tape.backends import Array
-from tape.core.tensor import Tensor, is_inexact
-from tape.ops.arrays import asarray, cast, in_order, operand
+from tape.core.tensor import Tensor
+from tape.ops.arrays import asarray, cast, in_order, inexact, operand
 from tape.ops.dispatch import implements
 from tape.ops.joining import along
-from tape.ops.sorting import order_of
+from tape.ops.shape import nearest_order
 
 
 def _neighbours(x: Array, axis: int) -> tuple[Array, Array]:
@@ -58,10 +58,6 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     return np.sum(widths * np.add(*_neighbours(y, position)) / 2.0, axis)
 
 
-def _inexact(x: Array) -> Array:
-    return x if is_inexact(x.dtype) else cast(x, np.float64)
-
-
 def _on_even_grid(f: Array, h: Any, edge_order: int) -> list[Array]:
     """The derivative down the first axis: at the first point, inside, and at the last."""
     inside = (f[2:] - f[:-2]) / (2.0 * h)
@@ -76,7 +72,7 @@ def _on_any_grid(f: Array, coordinates: Array, edge_order: int) -> list[Array]:
     """As `_on_even_grid`, from the parabola through each three points in Newton's form."""
     if coordinates.shape != f.shape[:1]:
         raise ValueError("distances must be scalars, or 1d with the length of their dimension")
-    h = diff(_inexact(coordinates))[(..., *[None] * (f.ndim - 1))]
+    h = diff(inexact(coordinates))[(..., *[None] * (f.ndim - 1))]
     slopes = diff(f, axis=0) / h
     spans = h[:-1] + h[1:]
     inside = (h[1:] * slopes[:-1] + h[:-1] * slopes[1:]) / spans
@@ -92,7 +88,7 @@ def _on_any_grid(f: Array, coordinates: Array, edge_order: int) -> list[Array]:
 
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    x = _inexact(asarray(f))
+    x = inexact(asarray(f))
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     spacings = [operand(spacing) for spacing in varargs] or [1.0]
     if len(spacings) == 1 and not np.ndim(spacings[0]):
@@ -107,5 +103,5 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
             raise ValueError(f"gradient needs more than {edge_order} points along axis {i}")
         stencil = _on_any_grid if np.ndim(spacing) else _on_even_grid
         parts = [part.swapaxes(0, i) for part in stencil(x.swapaxes(0, i), spacing, edge_order)]
-        results.append(in_order(cast(np.concatenate(parts, i), x.dtype), order_of(x)))
+        results.append(in_order(cast(np.concatenate(parts, i), x.dtype), nearest_order(x)))
     return results[0] if len(results) == 1 else tuple(results)

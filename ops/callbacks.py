@@ -20,9 +20,8 @@ def collect(results: list[Array], shape: Shape, dtype: Any = None) -> Array:
     first = results[0]
     if any(result.shape != first.shape for result in results):
         results = [np.broadcast_to(result, first.shape) for result in results]
-    return cast(asarray(results), first.dtype if dtype is None else dtype).reshape(
-        shape + first.shape
-    )
+    stacked = cast(asarray(results), first.dtype if dtype is None else dtype)
+    return stacked.reshape(shape + first.shape)
 
 
 def snapshot(value: Any) -> Array:

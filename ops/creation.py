@@ -11,7 +11,7 @@ from tape.core.tensor import Tensor, wrap
 from tape.core.window import axis_order
 from tape.errors import TapeError, describe
 from tape.ops.arrays import array, as_tensor, asarray
-from tape.ops.dispatch import call_constant, implements
+from tape.ops.dispatch import implements, rehearse
 from tape.ops.shape import as_shape
 
 
@@ -143,7 +143,7 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
 @implements(np.asarray_chkfinite)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
     x = array(a, dtype, copy=None, order=order)
-    call_constant(lambda values: np.asarray_chkfinite(values).shape, x)
+    rehearse(np.asarray_chkfinite, x)
     return x
 
 

@@ -12,10 +12,11 @@ import numpy as np
 from tape.backends import Array, DType, Shape
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import as_ndarray, asarray, cast, in_order, into
+from tape.ops.arrays import as_ndarray, asarray, cast, in_order
 from tape.ops.dispatch import implements
 from tape.ops.nondifferentiable import no_derivative
 from tape.ops.products import matmul_
+from tape.ops.storing import into
 
 no_derivative(np.einsum_path)
 

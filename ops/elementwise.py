@@ -8,8 +8,9 @@ from tape.backends import Array
 from tape.core import shortcuts
 from tape.core.op import Kind, Op
 from tape.core.operation import TapeOperation, primitive, register
-from tape.ops.arrays import asarray, cast, into, operand
+from tape.ops.arrays import asarray, cast, operand
 from tape.ops.dispatch import FUNCTIONS, NO_DERIVATIVE, call_constant, implements
+from tape.ops.storing import into
 
 
 def ufunc_op(ufunc: np.ufunc, kind: Kind = Kind.ELEMENTWISE) -> TapeOperation:

@@ -7,10 +7,11 @@ import numpy as np
 from tape.backends import Array
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import asarray
+from tape.ops.arrays import asarray, inexact
 from tape.ops.creation import stop_gradient
 from tape.ops.dispatch import call_constant, implements
-from tape.ops.linalg import adjoint, check_matrices, diagonal_of, inexact, solve_triangular
+from tape.ops.joining import padded
+from tape.ops.linalg import adjoint, check_matrices, diagonal_of, solve_triangular
 
 _QRResult: Any = type(np.linalg.qr(np.empty((0, 0))))
 
@@ -49,12 +50,7 @@ def _reflectors(a: Array, q: Array) -> Array:
     difference = np.eye(m, k, dtype=q.dtype) - q
     y = unit_lower(call_constant(np.linalg.qr, a, "raw")[0].mT)
     upper = solve_triangular(y[..., :k, :], stop_gradient(difference)[..., :k, :], lower=True)
-    return packed_lu(difference, np.where(np.tri(m, k, -1, bool), y, pad_rows(upper, m)))
-
-
-def pad_rows(x: Array, m: int) -> Array:
-    *batch, k, n = x.shape
-    return np.concatenate([x, np.zeros((*batch, m - k, n), x.dtype)], -2)
+    return packed_lu(difference, np.where(np.tri(m, k, -1, bool), y, padded(upper, m, -2)))
 
 
 @implements(np.linalg.qr)
@@ -68,7 +64,7 @@ def qr_(a: Any, mode: str = "reduced") -> Any:
         return r
     if mode == "reduced" or (mode == "complete" and m == k):
         return _QRResult(q, r)
-    packed, r = _reflectors(x, q), pad_rows(r, m)
+    packed, r = _reflectors(x, q), padded(r, m, -2)
     if mode == "raw":
         below = np.concatenate([packed, r[..., k:]], -1)
         return np.where(np.tri(m, x.shape[-1], -1, bool), below, r).mT, diagonal_of(packed).copy()

@@ -10,10 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from tape.backends import Array
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation, primitive
-from tape.ops.arrays import asarray, into
+from tape.ops.arrays import asarray
 from tape.ops.dispatch import Function, implements
 from tape.ops.elementwise import conj
 from tape.ops.joining import along
+from tape.ops.storing import store
 
 # `n` is the length of the signal. Each primitive pads a short input, and is never given a long one.
 
@@ -56,17 +57,11 @@ def _transform(operation: TapeOperation, x: Array, n: Any, axis: int, norm: Any)
     return operation(x, n=n, axis=axis, norm=norm)
 
 
-def _store(out: Any, result: Array) -> Array:
-    if out is not None and out.shape != result.shape:
-        raise ValueError("output array has wrong shape.")
-    return into(out, result)
-
-
 def _of_one_axis(operation: TapeOperation) -> Function:
     def transform(
         a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
     ) -> Array:
-        return _store(out, _transform(operation, asarray(a), n, axis, norm))
+        return store(out, _transform(operation, asarray(a), n, axis, norm), "same_kind")
 
     return transform
 
@@ -95,7 +90,7 @@ def _of_several_axes(last: TapeOperation, others: TapeOperation, default: Any) -
             steps[-1] = last, *steps[-1][1:]
         for operation, n, axis in steps if last is irfft else steps[::-1]:
             x = _transform(operation, x, n, axis, norm)
-        return _store(out, x)
+        return store(out, x, "same_kind")
 
     return transform
 
@@ -109,12 +104,12 @@ for _last, _others in ((fft, fft), (ifft, ifft), (rfft, fft), (irfft, ifft)):
 
 @implements(np.fft.hfft)
 def hfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Array:
-    return _store(out, _transform(irfft, conj(asarray(a)), n, axis, opposite(norm)))
+    return store(out, _transform(irfft, conj(asarray(a)), n, axis, opposite(norm)), "same_kind")
 
 
 @implements(np.fft.ihfft)
 def ihfft(a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Array:
-    return _store(out, conj(_transform(rfft, asarray(a), n, axis, opposite(norm))))
+    return store(out, conj(_transform(rfft, asarray(a), n, axis, opposite(norm))), "same_kind")
 
 
 def _shift(direction: int) -> Function:

@@ -25,9 +25,3 @@ def convolve_axes(x: Array, y: Array, *, axes: Shape, mode: str, method: str) ->
 def lfilter(b: Array, a: Array, x: Array) -> Array:
     """Along the last axis, starting at rest."""
     return scipy.signal.lfilter(b, a, x) if x.size else np.zeros_like(x)
-
-
-def pad_last(x: Array, before: int, after: int) -> Array:
-    """`x` between runs of zeros along its last axis."""
-    start, end = (np.zeros((*x.shape[:-1], n), x.dtype) for n in (before, after))
-    return np.concatenate([start, x, end], -1)

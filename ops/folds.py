@@ -22,7 +22,10 @@ from tape.ops.arrays import asarray, cast, in_order
 from tape.ops.dispatch import call_constant
 from tape.ops.elementwise import keep
 from tape.ops.indexing import read, split_key, write
+from tape.ops.nan_reductions import nanmax, nanmin
 from tape.ops.norms import scaled_norm
+from tape.ops.scans import scan
+from tape.ops.shape import order_of
 from tape.ops.stable import gap, logsumexp
 
 _UNSET: Any = object()
@@ -40,18 +43,13 @@ def _length(x: Array, axes: Shape) -> Array:
     return np.where(np.any(infinite, axes), np.sum(keep(np.abs(x), infinite), axes), finite)[()]
 
 
-def _skipping_nan(extreme: Callable[..., Array], worst: float, x: Array, axes: Shape) -> Array:
-    missing = np.isnan(x)
-    return np.where(np.all(missing, axes), np.nan, extreme(np.where(missing, worst, x), axes))[()]
-
-
 _REORDERABLE: dict[np.ufunc, Callable[[Array, Shape], Array]] = {
     np.add: np.sum,
     np.multiply: np.prod,
     np.maximum: np.max,
     np.minimum: np.min,
-    np.fmax: functools.partial(_skipping_nan, np.max, -np.inf),
-    np.fmin: functools.partial(_skipping_nan, np.min, np.inf),
+    np.fmax: functools.partial(reductions.reduce, nanmax, keepdims=False),
+    np.fmin: functools.partial(reductions.reduce, nanmin, keepdims=False),
     np.hypot: _length,
     np.logaddexp: _log_sum,
     np.logaddexp2: lambda x, axes: _log_sum(x * math.log(2), axes) / math.log(2),
@@ -124,25 +122,14 @@ def accumulate(ufunc: np.ufunc, x: Array, axis: Any = 0, dtype: Any = None) -> A
         totals = np.cumsum(np.concatenate([rows[:1], -rows[1:]]), 0)
     elif ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
         totals = _running_extreme(ufunc, rows)
-    elif ufunc in _REORDERABLE:
-        totals = _scan(ufunc, rows)
+    elif ufunc in _REORDERABLE and len(rows) > 1:
+        totals = scan(ufunc, rows)
     else:
         steps = [rows[0]]
         for row in rows[1:]:
             steps.append(ufunc(steps[-1], row))
         totals = np.stack(steps)
-    return in_order(np.moveaxis(totals, 0, axis), "F" if x.flags.fnc else "C")
-
-
-def _scan(ufunc: np.ufunc, x: Array) -> Array:
-    """Accumulate the first axis with linear work: the totals of pairs give every second result."""
-    n = len(x)
-    if n == 1:
-        return x.copy()
-    odd = _scan(ufunc, ufunc(x[:-1:2], x[1::2]))
-    totals = np.empty_like(x)
-    totals[0], totals[1::2], totals[2::2] = x[0], odd, ufunc(odd[: (n - 1) // 2], x[2::2])
-    return totals
+    return in_order(np.moveaxis(totals, 0, axis), order_of(x))
 
 
 @primitive(Kind.CONSTANT)

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array
-from tape.ops.arrays import asarray, into
+from tape.ops.arrays import asarray
 from tape.ops.dispatch import implements
 from tape.ops.elementwise import conj
 from tape.ops.products import matmul_
+from tape.ops.storing import into
 
 _CORE_RANKS = {"matmul": (2, 2), "vecdot": (1, 1), "matvec": (2, 1), "vecmat": (1, 2)}
 

@@ -9,8 +9,9 @@ import numpy as np
 from tape.backends import Array, halves
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import asarray, cast, check_cast, operand
+from tape.ops.arrays import asarray, cast, operand
 from tape.ops.dispatch import call_constant, implements
+from tape.ops.storing import check_cast
 from tape.ops.values import with_value
 
 

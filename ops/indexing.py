@@ -15,8 +15,9 @@ from tape.core.symbols import Scalar
 from tape.core.tensor import Tensor
 from tape.core.window import Slot, Window, fill
 from tape.core.writes import write_primitive
-from tape.ops.arrays import asarray, from_native, is_scalar, operand, writable
+from tape.ops.arrays import asarray, from_native, is_scalar, operand
 from tape.ops.dispatch import holds_tensor
+from tape.ops.storing import writable
 
 
 @primitive(Kind.LINEAR, view=True)
@@ -48,11 +49,10 @@ def update_add(x: Array, value: Array, *indices: Array, window: Window | None, k
     """Adds once for each time that an index occurs."""
     target = x if window is None else window.of(x)
     if indices:
+        key = fill(key, indices)
         if target.ndim == 1 and np.ndim(value) and indices[0].ndim > 1:
-            value = np.broadcast_to(
-                value, target[fill(key, indices)].shape
-            )  # NumPy would misread it
-        halves.add_at(target, fill(key, indices), value)
+            value = np.broadcast_to(value, target[key].shape)  # NumPy would misread it
+        halves.add_at(target, key, value)
     else:
         target[key] += value
 

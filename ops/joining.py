@@ -9,8 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from tape.backends import Array, Shape
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import asarray, cast, check_cast, into, pack_scalars, stack
+from tape.ops.arrays import asarray, cast, pack_scalars, stack
 from tape.ops.dispatch import implements
+from tape.ops.storing import check_cast, store
 
 
 @primitive(Kind.LINEAR)
@@ -30,13 +31,6 @@ def _parts(arrays: Any, verb: str, dtype: Any, casting: Any) -> list[Array]:
     return [cast(part, dtype) for part in parts]
 
 
-def _into(out: Any, result: Array, casting: Any) -> Array:
-    """Unlike a ufunc, a join does not broadcast its result to `out`."""
-    if out is not None and np.shape(out) != result.shape:
-        raise ValueError(f"Output array is the wrong shape: {np.shape(out)} for {result.shape}")
-    return into(out, result, casting)
-
-
 @implements(np.stack)
 def stack_(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
@@ -46,7 +40,7 @@ def stack_(
             return packed
     parts = _parts(arrays, "stack", dtype, casting)
     axis = axis and normalize_axis_index(axis, parts[0].ndim + 1)
-    return _into(out, stack(*parts, axis=axis), casting)
+    return store(out, stack(*parts, axis=axis), casting)
 
 
 @implements(np.concatenate)
@@ -69,15 +63,14 @@ def concatenate_(
         )
     axis = normalize_axis_index(axis, parts[0].ndim)
     bounds = (0, *itertools.accumulate(part.shape[axis] for part in parts))
-    return _into(out, concatenate(*parts, axis=axis, bounds=bounds), casting)
+    return store(out, concatenate(*parts, axis=axis, bounds=bounds), casting)
 
 
 @implements(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [np.atleast_1d(asarray(a)) for a in tup]
-    return concatenate_(
-        parts, 0 if parts and parts[0].ndim == 1 else 1, dtype=dtype, casting=casting
-    )
+    axis = 0 if parts and parts[0].ndim == 1 else 1
+    return concatenate_(parts, axis, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
@@ -127,6 +120,13 @@ def _measure(blocks: Any) -> tuple[int, int]:
     if len(set(depths)) > 1:
         raise ValueError(f"List depths are mismatched: one list holds items of depths {depths}.")
     return depths[0] + 1, max(ranks)
+
+
+def padded(x: Array, size: int, axis: int = 0) -> Array:
+    """A copy of `x`, with zeros after it up to this size along `axis`."""
+    shape = list(x.shape)
+    shape[axis] = size - shape[axis]
+    return np.concatenate([x, np.zeros(shape, x.dtype)], axis)
 
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:

@@ -8,11 +8,11 @@ from tape.backends import Array
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.errors import TapeError
-from tape.ops.arrays import asarray, cast, in_order
+from tape.ops.arrays import asarray, cast, in_order, inexact
 from tape.ops.creation import stop_gradient
 from tape.ops.dispatch import implements
 from tape.ops.elementwise import conj, keep
-from tape.ops.linalg import adjoint, check_matrices, hermitian_from, inexact
+from tape.ops.linalg import adjoint, check_matrices, hermitian_from
 from tape.ops.nondifferentiable import no_derivative
 from tape.ops.spectral import resolution, svd
 
@@ -36,12 +36,8 @@ def truncated_inverse(a: Array, rtol: Any, atol: Any = 0) -> tuple[Array, Array,
     left, values, right = stop_gradient((u, s, vh))
     kept = values > atol + asarray(rtol)[..., None] * np.max(values, -1, keepdims=True, initial=0)
     value = adjoint(right) @ (adjoint(left) / np.where(kept, values, np.inf)[..., None])
-    if (
-        np.ndim(rtol)
-        or np.ndim(atol)
-        or atol
-        or rtol > max(a.shape) * np.finfo(a.dtype).eps + 1e-15
-    ):
+    rounding = max(a.shape) * np.finfo(a.dtype).eps + 1e-15
+    if np.ndim(rtol) or np.ndim(atol) or atol or rtol > rounding:
         # A cutoff above rounding may drop a part of `a` that matters to the derivative.
         cuts = np.any(~kept & (values > resolution(values)), -1)[..., None, None]
         rows = keep(vh, kept[..., None])

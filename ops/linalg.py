@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import Array, kind_of
+from tape.backends import Array
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import asarray, cast, in_order, into
+from tape.ops.arrays import asarray, cast, in_order
 from tape.ops.dispatch import implements
 from tape.ops.elementwise import conj, keep
+from tape.ops.storing import store
 
 
 @primitive(Kind.GENERAL, stacked=True)
@@ -50,11 +51,6 @@ def check_matrices(x: Array, square: bool = False) -> Array:
     if square and x.shape[-1] != x.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
     return x
-
-
-def inexact(x: Array) -> Array:
-    """`x`, with integers made doubles."""
-    return x if kind_of(x.dtype) in "fc" else cast(x, np.float64)
 
 
 def diagonal_of(x: Array) -> Array:
@@ -189,11 +185,16 @@ def diag(v: Any, k: int = 0) -> Array:
     return result
 
 
+@implements(np.diagflat)
+def diagflat(v: Any, k: int = 0) -> Array:
+    return diag(asarray(v).ravel(), k)
+
+
 @implements(np.trace)
 def trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Array:
-    return into(out, np.diagonal(asarray(a), offset, axis1, axis2).sum(-1, dtype), "unsafe")
+    return store(out, np.diagonal(asarray(a), offset, axis1, axis2).sum(-1, dtype))
 
 
 @implements(np.linalg.trace)

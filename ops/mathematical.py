@@ -10,9 +10,10 @@ from tape.backends import Array
 from tape.backends.halves import finfo, kind_of
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import as_ndarray, asarray, cast, into, is_scalar, operand
+from tape.ops.arrays import as_ndarray, asarray, cast, is_scalar, operand
 from tape.ops.dispatch import NO_DERIVATIVE, call_constant, implements
 from tape.ops.elementwise import complex_
+from tape.ops.storing import into
 
 
 @primitive(Kind.ELEMENTWISE)

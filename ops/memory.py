@@ -13,7 +13,7 @@ from tape.core.tensor import Tensor, current, exchange_identity
 from tape.errors import TapeError, describe
 from tape.ops.arrays import copy, is_scalar
 from tape.ops.methods import extend_tensor
-from tape.ops.shape import as_shape
+from tape.ops.shape import as_shape, order_of
 from tape.ops.windows import may_overlap
 
 
@@ -146,7 +146,7 @@ class _Members:
         if new_shape in ((), (None,)):
             return
         shape = as_shape(new_shape[0] if len(new_shape) == 1 else new_shape)
-        order, size = "F" if self.flags.fnc else "C", math.prod(shape)
+        order, size = order_of(self), math.prod(shape)
         if not self.flags.forc or (self.base is not None and size != self.size):
             raise ValueError("cannot resize this array: it does not own its data")
         _check_may_change_shape(self, "np.resize(x, shape)")

@@ -18,6 +18,7 @@ from tape.ops.creation import TAKE_LIKE
 from tape.ops.dispatch import FUNCTIONS, Function
 from tape.ops.products import matmul_
 from tape.ops.shape import outline, reshape_, transpose_
+from tape.ops.storing import into
 
 _OPERANDS = (Tensor, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
@@ -58,7 +59,7 @@ def _install_arithmetic(name: str, forward: Function) -> None:
             return forward(x, y)
         with ufuncs.assigning(x, (y,)):
             result = forward(x, y)
-            return result if result is NotImplemented else arrays.into(x, result)
+            return result if result is NotImplemented else into(x, result)
 
     setattr(Tensor, f"__{name}__", forward)
     setattr(Tensor, f"__r{name}__", reflected)

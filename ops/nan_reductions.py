@@ -8,7 +8,7 @@ from tape.backends import Array, Shape, is_half
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation, primitive
 from tape.core.tensor import is_inexact
-from tape.ops.arrays import asarray, cast, into
+from tape.ops.arrays import asarray, cast
 from tape.ops.dispatch import Function, implements
 from tape.ops.nondifferentiable import no_derivative
 from tape.ops.reductions import (
@@ -23,6 +23,7 @@ from tape.ops.reductions import (
     sum_,
     variance,
 )
+from tape.ops.storing import store
 from tape.ops.values import complain_if
 
 no_derivative(np.nanargmax, np.nanargmin)
@@ -73,7 +74,7 @@ def _extreme(function: Function, operation: TapeOperation, plain: Function) -> N
             return plain(x, axis, out, keepdims, initial, _present(x, where))
         result = reduce(operation, x, axes_of(x, axis), keepdims)
         complain_if(np.isnan(result), RuntimeWarning("All-NaN slice encountered"))
-        return into(out, result, "unsafe")
+        return store(out, result)
 
 
 _extreme(np.nanmax, nanmax, max_)
@@ -106,7 +107,7 @@ def nanmean(
     widen = dtype is None and is_half(x.dtype)
     total = np.sum(x, axis, np.float32 if widen else dtype, keepdims=keepdims, where=present)
     with np.errstate(invalid="ignore", divide="ignore"):
-        return into(out, cast(total / n, x.dtype if widen else total.dtype), "unsafe")
+        return store(out, cast(total / n, x.dtype if widen else total.dtype))
 
 
 @implements(np.nanvar)
@@ -130,11 +131,11 @@ def nanvar(
         result = variance(x, axis, dtype, ddof, keepdims, present, **options)
     too_few = count(x, axes_of(x, axis), keepdims, present) <= (options.get("correction") or ddof)
     complain_if(too_few, RuntimeWarning("Degrees of freedom <= 0 for slice."))
-    return into(out, np.where(too_few, np.nan, result)[()], "unsafe")
+    return store(out, np.where(too_few, np.nan, result)[()])
 
 
 @implements(np.nanstd)
 def nanstd(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
 ) -> Array:
-    return into(out, root(nanvar(a, axis, dtype, None, *args, **options)), "unsafe")
+    return store(out, root(nanvar(a, axis, dtype, None, *args, **options)))

@@ -13,8 +13,9 @@ from tape.core import storage
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.core.tensor import Tensor, current
-from tape.ops.arrays import asarray, into
+from tape.ops.arrays import asarray
 from tape.ops.dispatch import NO_DERIVATIVE, Function, call_constant, holds_tensor, implements
+from tape.ops.storing import into, store
 
 
 def no_derivative(*functions: Function) -> None:
@@ -30,7 +31,7 @@ def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     else:
         out = kwargs.pop("out", None)
     if function in _BY_AXIS and 0 < len(args) <= 2 and getattr(args[0], "ndim", 0) > 0:
-        return into(out, _by_axis(function, *args, **kwargs), "unsafe")
+        return store(out, _by_axis(function, *args, **kwargs))
     return into(out, call_constant(function, *args, **kwargs), "unsafe")
 
 

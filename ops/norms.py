@@ -8,11 +8,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tape.backends import Array, Shape
 from tape.core.recording import is_tracked
 from tape.core.tensor import Tensor
-from tape.ops.arrays import asarray, cast
+from tape.ops.arrays import asarray, cast, inexact
 from tape.ops.creation import stop_gradient
 from tape.ops.dispatch import call_constant, implements
 from tape.ops.elementwise import keep
-from tape.ops.linalg import check_matrices, inexact, inv
+from tape.ops.linalg import check_matrices, inv
 from tape.ops.reductions import axes_of, drop_axes, root
 from tape.ops.spectral import resolution, svdvals
 

@@ -16,7 +16,7 @@ from tape.ops.creation import full_like
 from tape.ops.dispatch import implements
 from tape.ops.joining import along
 from tape.ops.ranges import linspace
-from tape.ops.selection import order_of
+from tape.ops.shape import order_of
 
 Pairs = list[tuple[Any, Any]]
 """A value for before and one for after, on each axis."""

@@ -11,7 +11,7 @@ from tape.backends import Array
 from tape.core.tensor import Tensor
 from tape.ops import bases
 from tape.ops.arrays import asarray, cast, is_scalar
-from tape.ops.bases import POWERS, as_inexact
+from tape.ops.bases import POWERS, as_floats
 from tape.ops.dispatch import FUNCTIONS, Function, call_constant, holds_tensor, implements
 from tape.ops.values import complain_if, with_value
 
@@ -145,7 +145,7 @@ def poly(seq_of_zeros: Any) -> Any:
     value = call_constant(np.poly, zeros)
     if not zeros.size:
         return value
-    zeros = np.linalg.eigvals(zeros) if zeros.ndim == 2 else as_inexact(zeros)
+    zeros = np.linalg.eigvals(zeros) if zeros.ndim == 2 else as_floats(zeros)
     with np.errstate(all="ignore"):
         c = POWERS.from_roots(zeros)[::-1]
     return with_value(c if value.dtype.kind == "c" else c.real, value)

@@ -11,9 +11,10 @@ from tape.backends import Array, Shape
 from tape.core import shortcuts
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import as_ndarray, asarray, into
+from tape.ops.arrays import as_ndarray, asarray
 from tape.ops.dispatch import implements
 from tape.ops.elementwise import conj
+from tape.ops.storing import into, store
 
 
 @primitive(Kind.MULTILINEAR)
@@ -37,7 +38,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Array:
     x, y = asarray(a), asarray(b)
     if not x.ndim or not y.ndim:
         return into(out, x * y)
-    return into(out, matmul_(x, y) if y.ndim <= 2 else tensordot(x, y, (-1, -2)))
+    return store(out, matmul_(x, y) if y.ndim <= 2 else tensordot(x, y, (-1, -2)), "same_kind")
 
 
 @implements(np.tensordot)
@@ -122,7 +123,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Array:
     sides = [math.prod(first.shape[:-1]), *map(len, factors[1:]), math.prod(last.shape[1:])]
     for i in _cheapest_order(tuple(sides)):
         factors[i : i + 2] = [matmul_(factors[i], factors[i + 1])]
-    return into(out, factors[0])
+    return store(out, factors[0], "same_kind")
 
 
 @functools.lru_cache(maxsize=256)

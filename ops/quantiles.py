@@ -11,13 +11,14 @@ import numpy as np
 
 from tape.backends import Array, Shape
 from tape.core.tensor import Tensor, is_inexact
-from tape.ops.arrays import asarray, cast, into, operand
+from tape.ops.arrays import asarray, cast, operand
 from tape.ops.dispatch import Function, call_constant, implements
 from tape.ops.elementwise import keep
 from tape.ops.histograms import bin_sums
 from tape.ops.nan_reductions import replace_nan
 from tape.ops.reductions import axes_of
 from tape.ops.statistics import align_weights
+from tape.ops.storing import into
 from tape.ops.values import with_value
 
 _PLOTTING_POSITIONS = {

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array
-from tape.ops.arrays import as_tensor, asarray, cast, operand
+from tape.ops.arrays import as_tensor, asarray, cast, common_dtype, operand
 from tape.ops.dispatch import call_constant, implements
-from tape.ops.selection import common_dtype
+from tape.ops.values import complain_if
 
 
 @implements(np.arange)
@@ -69,17 +69,12 @@ def logspace(
     return cast(np.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
 
 
-def _check_nonzero(start: Array, stop: Array) -> None:
-    if not (start.all() and stop.all()):
-        raise ValueError("Geometric sequence cannot include zero")
-
-
 @implements(np.geomspace)
 def geomspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     start, stop, _, _ = common_dtype([asarray(start), asarray(stop), 1.0, np.zeros((), dtype)])
-    call_constant(_check_nonzero, start, stop)
+    complain_if((start == 0) | (stop == 0), ValueError("Geometric sequence cannot include zero"))
     # Turned so that it starts on the positive axis, the sequence never meets the logarithm's cut.
     turn = np.sign(start)
     start, stop = start / turn, stop / turn

@@ -11,9 +11,11 @@ from tape.backends.halves import in_float32, sum_in_float32
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation, primitive
 from tape.core.table import ops
-from tape.ops.arrays import asarray, cast, into, operand
+from tape.ops.arrays import asarray, cast, operand
 from tape.ops.dispatch import implements
 from tape.ops.elementwise import conj, keep
+from tape.ops.shape import flat_or_along
+from tape.ops.storing import as_mask, store
 
 
 @primitive(Kind.LINEAR)
@@ -48,10 +50,7 @@ def axes_of(x: Array, axis: Any) -> Shape:
 
 def mask_of(x: Array, where: Any) -> Array:
     """The `where` argument of a reduction, as booleans in the shape of `x`."""
-    mask = asarray(where)
-    if mask.dtype != bool and getattr(where, "ndim", 0):
-        raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool')")
-    return np.broadcast_to(cast(mask, bool), x.shape)
+    return np.broadcast_to(as_mask(where), x.shape)
 
 
 def drop_axes(x: Array, axes: Shape) -> Array:
@@ -84,16 +83,13 @@ def sum_(
     total = sum(x, axis=axes_of(x, axis), keepdims=bool(keepdims), dtype=dtype)
     if initial is not None:
         total = total + cast(asarray(initial), total.dtype)
-    return into(out, total, "unsafe")
+    return store(out, total)
 
 
 @implements(np.cumsum)
 def cumsum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
-    x = cast(asarray(a), dtype)
-    if axis is None or not x.ndim:
-        x = x.ravel()
-    result = cumsum(x, axis=normalize_axis_index(axis or 0, x.ndim))
-    return into(out, cast(result, dtype), "unsafe")
+    x, axis = flat_or_along(cast(asarray(a), dtype), axis)
+    return store(out, cast(cumsum(x, axis=axis), dtype))
 
 
 def _extreme(operation: TapeOperation, pairwise: np.ufunc, loser: float) -> Any:
@@ -110,13 +106,13 @@ def _extreme(operation: TapeOperation, pairwise: np.ufunc, loser: float) -> Any:
         if initial is None:
             if where is not True:
                 raise ValueError("to use a where mask one has to specify 'initial'")
-            return into(out, reduce(operation, x, axes, keepdims), "unsafe")
+            return store(out, reduce(operation, x, axes, keepdims))
         initial = cast(asarray(initial), x.dtype)
         if not x.size:
-            return into(out, sum_(x, axes, x.dtype, keepdims=keepdims) + initial, "unsafe")
+            return store(out, sum_(x, axes, x.dtype, keepdims=keepdims) + initial)
         if where is not True:  # copies of `initial` would take shares of a tie
             x = np.where(mask_of(x, where), x, loser if kind_of(x.dtype) == "f" else initial)
-        return into(out, pairwise(reduce(operation, x, axes, keepdims), initial), "unsafe")
+        return store(out, pairwise(reduce(operation, x, axes, keepdims), initial))
 
     return extreme
 
@@ -128,7 +124,7 @@ min_ = implements(np.min, np.amin)(_extreme(min, np.minimum, math.inf))
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Array:
     x = asarray(a)
-    return into(out, max_(x, axis, None, keepdims) - min_(x, axis, None, keepdims), "unsafe")
+    return store(out, max_(x, axis, None, keepdims) - min_(x, axis, None, keepdims))
 
 
 @primitive(Kind.REDUCTION)
@@ -152,7 +148,7 @@ def prod(
     total = cast(reduce(product, x, axes_of(x, axis), keepdims), dtype)
     if initial is not None:
         total = total * cast(asarray(initial), total.dtype)
-    return into(out, total, "unsafe")
+    return store(out, total)
 
 
 def count(x: Array, axes: Shape, keepdims: Any, where: Any) -> Any:
@@ -181,7 +177,7 @@ def mean(
         dtype, working = x.dtype, np.float32
     total = sum_(x, axes, working, None, keepdims, None, where)
     average = total / count(x, axes, keepdims, where)
-    return into(out, cast(average, total.dtype if dtype is None else dtype), "unsafe")
+    return store(out, cast(average, total.dtype if dtype is None else dtype))
 
 
 _mean = mean
@@ -224,14 +220,14 @@ def var(
     where: Any = True,
     **options: Any,
 ) -> Array:
-    return into(out, variance(asarray(a), axis, dtype, ddof, keepdims, where, **options), "unsafe")
+    return store(out, variance(asarray(a), axis, dtype, ddof, keepdims, where, **options))
 
 
 @implements(np.std)
 def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
 ) -> Array:
-    return into(out, root(var(a, axis, dtype, None, *args, **options)), "unsafe")
+    return store(out, root(var(a, axis, dtype, None, *args, **options)))
 
 
 def root(squares: Array) -> Array:

@@ -11,8 +11,8 @@ from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.ops.arrays import as_ndarray, as_tensor, asarray, copy
 from tape.ops.dispatch import call_constant, implements
-from tape.ops.selection import flat_or_along, take
-from tape.ops.shape import as_shape, broadcast_arrays, broadcast_to
+from tape.ops.selection import take
+from tape.ops.shape import as_shape, broadcast_arrays, broadcast_to, flat_or_along
 
 
 @primitive(Kind.LINEAR)
@@ -116,8 +116,3 @@ def ix_(*args: Any) -> tuple[Array, ...]:
         return np.flatnonzero(x) if x.dtype == bool else x
 
     return tuple(_on_axis(line(sequence), i, len(args)) for i, sequence in enumerate(args))
-
-
-@implements(np.diagflat)
-def diagflat(v: Any, k: int = 0) -> Array:
-    return np.diag(asarray(v).ravel(), k)

@@ -4,13 +4,17 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tape.backends import Array, Shape
-from tape.ops.arrays import asarray, cast, in_order, into, operand
+from tape.core.callers import asked_by_poly1d
+from tape.core.tensor import is_inexact
+from tape.ops.arrays import asarray, cast, common_dtype, in_order
 from tape.ops.dispatch import call_constant, implements
 from tape.ops.indexing import read
 from tape.ops.joining import along
+from tape.ops.shape import flat_or_along, order_of
+from tape.ops.storing import store
 
 
 def as_positions(indices: Any) -> Array:
@@ -33,30 +37,11 @@ def confine(positions: Array, size: int, mode: Any) -> Array:
     return (positions % size if mode == "wrap" else np.clip(positions, 0, size - 1))[...]
 
 
-def flat_or_along(x: Array, axis: Any) -> tuple[Array, int]:
-    """The array and the non-negative axis that are meant, where None stands for all elements."""
-    if axis is None or not x.ndim:
-        x = x.reshape(-1)
-    return x, normalize_axis_index(0 if axis is None else axis, x.ndim)
-
-
-def order_of(x: Array) -> str:
-    """The memory order that NumPy gives to a longer or shorter version of `x`."""
-    return "F" if x.flags.fnc else "C"
-
-
-def common_dtype(values: Any) -> list[Array]:
-    """The values as arrays of one dtype, which Python's numbers do not widen."""
-    operands = [operand(value) for value in values]
-    dtype = np.result_type(*[getattr(x, "dtype", x) for x in operands])
-    return [cast(asarray(x), dtype) for x in operands]
-
-
 @implements(np.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Array:
     x, axis = flat_or_along(asarray(a), axis)
     positions = confine(as_positions(indices), x.shape[axis], mode)
-    return into(out, in_order(read(x, along(axis, positions)), "C"), "unsafe")
+    return store(out, in_order(read(x, along(axis, positions)), "C"))
 
 
 def key_along_axis(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -96,7 +81,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Array:
     rows = call_constant(np.choose, asarray(a), np.arange(len(table)), mode=mode)[...]
     np.broadcast_shapes(rows.shape, table.shape[1:])
     key = (rows, *np.indices(table.shape[1:], sparse=True))
-    return into(out, in_order(read(table, key), "C"), "unsafe")
+    return store(out, in_order(read(table, key), "C"))
 
 
 @implements(np.select)
@@ -134,16 +119,18 @@ def _numbered(shape: Shape, first: int) -> Array:
 
 
 @implements(np.trim_zeros)
-def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Array:
-    x = asarray(filt)
-    if (trim := trim.lower()) not in ("fb", "bf", "f", "b"):
+def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    x, trim = asarray(filt), trim.lower()
+    if trim not in ("fb", "bf", "f", "b"):
         raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
-    nonzero = np.nonzero(np.atleast_1d(np.asarray(x != 0)))  # the result's shape depends on them
-    key = [slice(None)] * x.ndim
-    for i in range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim):
-        if not nonzero[i].size:
-            key[i] = slice(0)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, "axis")
+    if not axes or (is_inexact(x.dtype) and x.size and asked_by_poly1d()):
+        return filt  # see Note [Zero coefficients]
+    key, places = [slice(None)] * x.ndim, np.nonzero(x)
+    for i in axes:
+        if places[i].size:
+            start, stop = int(places[i].min()), int(places[i].max()) + 1
+            key[i] = slice(start if "f" in trim else None, stop if "b" in trim else None)
         else:
-            first, last = nonzero[i].min(), nonzero[i].max()
-            key[i] = slice(first if "f" in trim else None, last + 1 if "b" in trim else None)
-    return x[tuple(key)] if key else x
+            key[i] = slice(0)
+    return filt[key[0]] if x.ndim == 1 else x[tuple(key)]

@@ -25,14 +25,15 @@ from tape.backends import Array
 from tape.core.tensor import Tensor
 from tape.ops import bases
 from tape.ops.arrays import asarray, cast, operand
-from tape.ops.bases import POWERS, Basis, as_inexact, padded
+from tape.ops.bases import POWERS, Basis, as_floats
 from tape.ops.dispatch import Function, call_constant, implements
+from tape.ops.joining import padded
 from tape.ops.values import complain_if
 
 
 @implements(polyutils.as_series)
 def as_series(alist: Any, trim: bool = True) -> list[Array]:
-    series = [as_inexact(c) for c in alist]
+    series = [as_floats(c) for c in alist]
     if any(c.ndim != 1 or not c.size for c in series):
         shapes = [c.shape for c in series]
         raise ValueError(f"Coefficient arrays must be 1-d and not empty, but have shapes {shapes}")
@@ -62,7 +63,7 @@ def _argument(x: Any) -> Any:
 
 def _against(x: Any, c: Any, tensor: bool) -> Array:
     """`c`, with an axis of length 1 for each of those of `x` if every series meets every point."""
-    c = as_inexact(c)
+    c = as_floats(c)
     spread = tensor and c.ndim > 1 and isinstance(x, Tensor | np.ndarray)
     return c[(..., *[None] * x.ndim)] if spread else c
 
@@ -75,7 +76,7 @@ def mapdomain(x: Any, old: Any, new: Any) -> Any:
 
 @implements(polynomial.polyvalfromroots)
 def polyvalfromroots(x: Any, r: Any, tensor: bool = True) -> Array:
-    x, r = operand(x), as_inexact(r)
+    x, r = operand(x), as_floats(r)
     if not tensor and np.ndim(x) >= r.ndim:
         raise ValueError("x.ndim must be < r.ndim when tensor == False")
     return np.prod(x - (r[(..., *[None] * np.ndim(x))] if tensor else r), axis=0)
@@ -128,7 +129,7 @@ class Family:
         return self.val(z, self.grid2d(x, y, c))
 
     def vander(self, x: Any, deg: Any) -> Array:
-        return np.moveaxis(self.basis.vander(as_inexact(x), _count(deg, "deg") + 1), 0, -1)
+        return np.moveaxis(self.basis.vander(as_floats(x), _count(deg, "deg") + 1), 0, -1)
 
     def _vander_nd(self, coordinates: Sequence[Any], deg: Any) -> Array:
         def outer(u: Array, v: Array) -> Array:
@@ -145,7 +146,7 @@ class Family:
         return self._vander_nd((x, y, z), deg)
 
     def line(self, off: Any, scl: Any) -> Array:
-        return POWERS.convert(as_inexact([off, scl]), self.basis)
+        return POWERS.convert(as_floats([off, scl]), self.basis)
 
     def add(self, c1: Any, c2: Any) -> Array:
         return bases.combine(np.add, *as_series([c1, c2]))
@@ -176,7 +177,7 @@ class Family:
         return np.tensordot(self._numpys(name)(identity), c, 1)
 
     def der(self, c: Any, m: Any = 1, scl: Any = 1, axis: Any = 0) -> Array:
-        c = np.moveaxis(as_inexact(c).copy(), axis, 0)
+        c = np.moveaxis(as_floats(c).copy(), axis, 0)
         for _ in range(_count(m, "The order of derivation")):
             c = self._linear("der", cast(c * scl, c.dtype))
         return np.moveaxis(c, 0, axis)
@@ -189,7 +190,7 @@ class Family:
             raise ValueError("Too many integration constants")
         if np.ndim(lbnd) or np.ndim(scl):
             raise ValueError("lbnd and scl must be scalars.")
-        c = np.moveaxis(as_inexact(c).copy(), axis, 0)
+        c = np.moveaxis(as_floats(c).copy(), axis, 0)
         for constant in constants + [0] * (m - len(constants)):
             c = self._linear("int", cast(c * scl, c.dtype))
             lowest = c[:1] + (operand(constant) - self.val(lbnd, c))

@@ -1,10 +1,9 @@
 """Sets of numbers. The gradient of each member goes to its first occurrence."""
 
-import inspect
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from tape.backends import Array
 from tape.core.tensor import is_inexact
@@ -84,29 +83,3 @@ for _function in (np.intersect1d, np.union1d, np.setxor1d):
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
     x = asarray(ar1).ravel() if assume_unique else unique(ar1)
     return read(x, np.flatnonzero(np.isin(x, asarray(ar2), invert=True)))
-
-
-def _called_by_poly1d() -> bool:
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("tape."):
-        frame = frame.f_back
-    return frame is not None and frame.f_code is np.poly1d.__init__.__code__
-
-
-@implements(np.trim_zeros)
-def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
-    x, trim = asarray(filt), trim.lower()
-    if trim not in ("fb", "bf", "f", "b"):
-        raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, "axis")
-    # NumPy's poly1d has no other hook, and must keep its zeros: see Note [Zero coefficients].
-    if not axes or (is_inexact(x.dtype) and x.size and _called_by_poly1d()):
-        return filt
-    key, places = [slice(None)] * x.ndim, np.nonzero(x)
-    for i in axes:
-        if places[i].size:
-            start, stop = int(places[i].min()), int(places[i].max()) + 1
-            key[i] = slice(start if "f" in trim else None, stop if "b" in trim else None)
-        else:
-            key[i] = slice(0)
-    return filt[key[0]] if x.ndim == 1 else x[tuple(key)]

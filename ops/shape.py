@@ -49,6 +49,24 @@ def outline(x: Array) -> Array:
     return np.broadcast_to(False, x.shape)
 
 
+def order_of(x: Array) -> str:
+    """The memory order that NumPy gives to a longer or shorter version of `x`."""
+    return "F" if x.flags.fnc else "C"
+
+
+def nearest_order(x: Array) -> str:
+    """The memory order of `np.empty_like(x)`, to the nearer of "C" and "F"."""
+    steps = [abs(step) for step, n in zip(x.strides, x.shape, strict=True) if n > 1]
+    return "F" if len(steps) > 1 and steps == sorted(set(steps)) else "C"
+
+
+def flat_or_along(x: Array, axis: Any) -> tuple[Array, int]:
+    """The array and the non-negative axis that are meant, where None stands for all elements."""
+    if axis is None or not x.ndim:
+        x = x.reshape(-1)
+    return x, normalize_axis_index(0 if axis is None else axis, x.ndim)
+
+
 def _is_fortran(x: Array, order: Any) -> bool:
     order = str(order or "C").upper()
     if order not in ("C", "F", "A"):

@@ -11,12 +11,7 @@ from tape.core.tensor import is_inexact
 from tape.ops.arrays import asarray, cast, in_order
 from tape.ops.dispatch import call_constant, implements
 from tape.ops.methods import extend_tensor
-
-
-def order_of(x: Array) -> str:
-    """The memory order of `np.empty_like(x)`, to the nearer of "C" and "F"."""
-    steps = [abs(step) for step, n in zip(x.strides, x.shape, strict=True) if n > 1]
-    return "F" if len(steps) > 1 and steps == sorted(set(steps)) else "C"
+from tape.ops.shape import nearest_order
 
 
 def _along(a: Any, axis: Any) -> tuple[Array, int]:
@@ -25,7 +20,7 @@ def _along(a: Any, axis: Any) -> tuple[Array, int]:
 
 
 def _rearranged(x: Array, origins: Array, axis: int) -> Array:
-    return in_order(np.take_along_axis(x, origins, axis), order_of(x))
+    return in_order(np.take_along_axis(x, origins, axis), nearest_order(x))
 
 
 @implements(np.sort)

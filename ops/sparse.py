@@ -32,9 +32,8 @@ def sparse_matmul(
 def sparse_solve(values: Array, indices: Array, indptr: Array, b: Array, *, by_rows: bool) -> Array:
     """Solves `a @ x = b` for a dense vector or matrix `b`."""
     dtype = np.result_type(values, b, np.float32)
-    a = _matrix(values, indices, indptr, (len(b), len(b)), by_rows).astype(
-        dtype
-    )  # SuperLU sorts it
+    a = _matrix(values, indices, indptr, (len(b), len(b)), by_rows)
+    a = a.astype(dtype)  # always a copy, since SuperLU sorts it in place
     return scipy.sparse.linalg.spsolve(a, b.astype(dtype)).reshape(b.shape)
 
 

@@ -20,16 +20,9 @@ import numpy as np
 from tape.backends import Array
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.ops.arrays import asarray, cast
+from tape.ops.arrays import asarray, cast, inexact
 from tape.ops.dispatch import implements
-from tape.ops.linalg import (
-    adjoint,
-    check_matrices,
-    diagonal_matrix,
-    diagonal_of,
-    hermitian_from,
-    inexact,
-)
+from tape.ops.linalg import adjoint, check_matrices, diagonal_matrix, diagonal_of, hermitian_from
 
 _EigResult: Any = type(np.linalg.eig(np.empty((0, 0))))
 _EighResult: Any = type(np.linalg.eigh(np.empty((0, 0))))

@@ -12,9 +12,10 @@ from tape.backends import Array
 from tape.core import recording, storage, writes
 from tape.core.tensor import Tensor, is_inexact
 from tape.ops import dispatch, folds, gufuncs
-from tape.ops.arrays import asarray, cast, in_order, into, operand
+from tape.ops.arrays import asarray, cast, in_order, operand
 from tape.ops.dispatch import FUNCTIONS, NO_DERIVATIVE
 from tape.ops.indexing import add_at
+from tape.ops.storing import as_mask, into, store
 
 EXTENSIONS: dict[str, str] = {}
 """For a library with ufuncs of its own, the module that adds them to `FUNCTIONS` when imported."""
@@ -59,12 +60,7 @@ def _fold(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[s
         if out is not None and options.get("dtype") is None:
             x = cast(x, np.promote_types(out.dtype, x.dtype))
         result = getattr(folds, method)(ufunc, x, *rest, **options)
-    if out is not None and out.shape != result.shape:
-        raise ValueError(
-            f"output parameter for reduction operation {ufunc.__name__} has shape {out.shape}, "
-            f"but the result has shape {result.shape}"
-        )
-    return into(out, result, "unsafe")
+    return store(out, result)
 
 
 def _at(ufunc: np.ufunc, a: Any, key: Any, *b: Any) -> None:
@@ -118,7 +114,7 @@ def _call(
         else:
             results = FUNCTIONS[ufunc](*inputs)
         stored = [
-            _store(target, in_order(result, order), where, casting)
+            _into_where(target, in_order(result, order), where, casting)
             for target, result in zip(outs, results if ufunc.nout > 1 else (results,), strict=True)
         ]
     return tuple(stored) if ufunc.nout > 1 else stored[0]
@@ -136,12 +132,10 @@ def in_loop_dtypes(
     return [cast(asarray(x), dtype) for x, dtype in zip(operands, loop, strict=False)]
 
 
-def _store(out: Any, result: Array, where: Any, casting: Any) -> Array:
+def _into_where(out: Any, result: Array, where: Any, casting: Any) -> Array:
     if where is True:
         return into(out, result, casting)
-    where = asarray(where) if hasattr(where, "dtype") else cast(asarray(where), bool)
-    if where.dtype != bool:
-        raise TypeError(f"Cannot cast array data from {where.dtype!r} to dtype('bool')")
+    where = as_mask(where)
     if out is None:
         return np.where(where, result, np.zeros((), result.dtype))[()]
     result = into(np.zeros_like(result, out.dtype), result, casting)

@@ -9,11 +9,13 @@ from tape.core.batched import Batched
 from tape.core.symbols import Symbol
 from tape.core.tensor import Tensor
 from tape.errors import describe
-from tape.ops.arrays import asarray, is_scalar, operand, writable
+from tape.ops.arrays import asarray, is_scalar, operand
 from tape.ops.dispatch import call_constant, implements
 from tape.ops.indexing import read, write
 from tape.ops.repetition import cycle
-from tape.ops.selection import as_positions, confine, flat_or_along, key_along_axis
+from tape.ops.selection import as_positions, confine, key_along_axis
+from tape.ops.shape import flat_or_along
+from tape.ops.storing import as_mask, writable
 
 
 def _target(x: Any, *values: Any) -> Array:
@@ -112,10 +114,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if where is True:
         write(x, ..., values)
         return
-    mask = asarray(where)
-    if mask.dtype != bool and hasattr(where, "dtype"):
-        raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool')")
-    mask = np.broadcast_to(mask if mask.dtype == bool else mask != 0, x.shape)
+    mask = np.broadcast_to(as_mask(where), x.shape)
     if np.ndim(values):
         while values.ndim > x.ndim and len(values) == 1:
             values = values[0]

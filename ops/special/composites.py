@@ -9,9 +9,16 @@ from tape.backends import Array, Shape
 from tape.core.operation import TapeOperation
 from tape.core.tensor import is_inexact
 from tape.ops import stable
-from tape.ops.arrays import asarray, cast, is_scalar, operand
+from tape.ops.arrays import asarray, cast, inexact, is_scalar, operand
 from tape.ops.creation import stop_gradient
-from tape.ops.dispatch import FUNCTIONS, REFUSALS, call_constant, call_unsupported, implements
+from tape.ops.dispatch import (
+    FUNCTIONS,
+    REFUSALS,
+    call_constant,
+    call_unsupported,
+    implements,
+    rehearse,
+)
 from tape.ops.elementwise import complex_, keep
 from tape.ops.reductions import axes_of, drop_axes, reduce
 from tape.ops.special import ufuncs as sp
@@ -64,11 +71,6 @@ def ive(v: Array, x: Array) -> Array:
 REFUSALS[sp.ive.op.reference] = "For a complex z, write it as iv(v, z) * np.exp(-abs(z.real))."
 
 
-def _floats(x: Any) -> Array:
-    x = asarray(x)
-    return x if is_inexact(x.dtype) else cast(x, np.float64)
-
-
 def _peak(x: Array, axes: Shape) -> Array:
     """A shift that keeps `exp` in range. It cancels out of the result, so it needs no gradient."""
     return np.max(stop_gradient(x), axes, keepdims=True)
@@ -80,7 +82,7 @@ def logsumexp(
 ) -> Any:
     a, weights = operand(a), 1 if b is None else operand(b)
     a = np.atleast_1d(cast(asarray(a), np.result_type(a, weights)))
-    a = _floats(np.broadcast_to(a, np.broadcast_shapes(a.shape, np.shape(weights))))
+    a = inexact(np.broadcast_to(a, np.broadcast_shapes(a.shape, np.shape(weights))))
     axes = axes_of(a, axis)
     if (b is None or not a.size) and not return_sign and a.dtype.kind == "f":
         return reduce(stable.logsumexp, a, axes, keepdims)
@@ -130,7 +132,7 @@ def zeta(x: Any, q: Any = None, out: Any = None) -> Array:
 @implements(special.multigammaln)
 def multigammaln(a: Any, d: Any) -> Array:
     a, d = asarray(a), np.asarray(d)[()]
-    call_constant(special.multigammaln, a, d)  # for its checks
+    rehearse(special.multigammaln, a, d)
     halves = (np.arange(d) / 2).astype(np.result_type(a, 1.0))
     return np.sum(sp.gammaln(a[..., None] - halves), -1) + d * (d - 1) / 4 * math.log(math.pi)
 

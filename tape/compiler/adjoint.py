@@ -27,7 +27,8 @@ from tape.core.symbols import Form, Weak
 from tape.core.tensor import Tensor, current, wrap
 from tape.core.vspace import Dense, VSpace
 from tape.errors import TapeError
-from tape.ops.arrays import alias, as_tensor, from_native, writable
+from tape.ops.arrays import alias, as_tensor, from_native
+from tape.ops.storing import writable
 
 if TYPE_CHECKING:
     from tape.compiler.function import Function

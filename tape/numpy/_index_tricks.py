@@ -8,10 +8,9 @@ import numpy as np
 from tape._mirror import promote
 from tape.backends import Array
 from tape.errors import TapeError
-from tape.ops.arrays import operand
+from tape.ops.arrays import common_dtype, operand
 from tape.ops.dispatch import holds_tensor
 from tape.ops.ranges import arange, linspace
-from tape.ops.selection import common_dtype
 
 __all__ = ["c_", "mgrid", "ogrid", "r_"]
 

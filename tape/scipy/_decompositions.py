@@ -10,7 +10,7 @@ from tape.backends import Array
 from tape.ops import linalg, spectral
 from tape.ops.arrays import asarray, cast
 from tape.ops.dispatch import call_constant, call_unsupported, holds_tensor, implements
-from tape.ops.factors import pad_rows
+from tape.ops.joining import padded
 from tape.ops.norms import norm, scaled_norm
 from tape.scipy._solvers import cholesky
 from tape.scipy._triangular import operands, square
@@ -156,7 +156,7 @@ def qr(
         order = call_constant(linalg.for_each_matrix, _column_order, a)
         a, pivots = np.take_along_axis(a, order[..., None, :], -1), [order]
     if mode == "r":
-        return pad_rows(np.linalg.qr(a, "r"), a.shape[-2]), *pivots
+        return padded(np.linalg.qr(a, "r"), a.shape[-2], -2), *pivots
     if mode == "raw":
         h, scales = np.linalg.qr(a, "raw")
         return (h.mT, scales), np.triu(h.mT[..., : scales.shape[-1], :]), *pivots

@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 import tape.gradients.filters  # noqa: F401 (registers its rules)
 from tape.backends import Array, Shape
 from tape.ops import filters
-from tape.ops.arrays import asarray, cast
+from tape.ops.arrays import asarray, cast, inexact
 from tape.ops.dispatch import implements
 from tape.ops.elementwise import conj
-from tape.ops.linalg import inexact
+from tape.ops.joining import padded
 
 _PAD_MODES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
@@ -96,16 +96,10 @@ def correlate2d(
     return conj(result) if mode == "valid" and x.size < y.size else result  # SciPy exchanges them
 
 
-def _window(x: Array, start: int, count: int) -> Array:
-    """`count` elements of the last axis, from `start` on, with zeros past its end."""
-    part = x[..., start : start + count]
-    return filters.pad_last(part, 0, count - part.shape[-1])
-
-
 def _overhang(taps: Array, x: Array, count: int) -> Array:
     """The first `count` elements of the convolution of `taps` and `x` that lie past `x`'s end."""
     tail = x[..., max(x.shape[-1] - count, 0) :]
-    whole = filters.lfilter(taps, np.ones(1, taps.dtype), filters.pad_last(tail, 0, count))
+    whole = filters.lfilter(taps, np.ones(1, taps.dtype), padded(tail, tail.shape[-1] + count, -1))
     return whole[..., tail.shape[-1] :]
 
 
@@ -125,8 +119,9 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
         )
     initial = np.broadcast_to(np.moveaxis(initial, axis, -1), (*x.shape[:-1], order))
     # The state is what earlier samples have yet to add to the right side of `a * y = b * x`.
-    y = y + filters.lfilter(a[:1], a, _window(initial, 0, n))
-    final = _window(initial, n, order) + (_overhang(b, x, order) - _overhang(a, y, order)) / a[0]
+    y = y + filters.lfilter(a[:1], a, padded(initial[..., :n], n, -1))
+    unspent = padded(initial[..., n:], order, -1)
+    final = unspent + (_overhang(b, x, order) - _overhang(a, y, order)) / a[0]
     return np.moveaxis(y, -1, axis), np.moveaxis(final, -1, axis)
 
 

@@ -11,6 +11,7 @@ from tape.backends import Array
 from tape.ops import cosines, fft
 from tape.ops.arrays import asarray
 from tape.ops.dispatch import FUNCTIONS, Function, implements
+from tape.ops.joining import padded
 
 
 def _as_list(value: Any) -> Any:
@@ -75,8 +76,7 @@ def _real_transforms(name: str) -> None:
         x = asarray(x)
         axis = normalize_axis_index(axis, x.ndim)
         if n is not None:
-            margins = [(0, max(n - size, 0) * (i == axis)) for i, size in enumerate(x.shape)]
-            x = np.pad(fft.crop(x, max(n, 0), axis), margins)
+            x = padded(fft.crop(x, max(n, 0), axis), max(n, 0), axis)
         orthogonal = norm == "ortho" if orthogonalize is None else bool(orthogonalize)
         if inverse:
             type, norm = cosines.TRANSPOSED.get(type, type), fft.opposite(norm)

@@ -7,10 +7,10 @@ import scipy.linalg
 
 from tape.backends import Array
 from tape.ops import matrix_functions
-from tape.ops.arrays import as_tensor, asarray
+from tape.ops.arrays import as_tensor, asarray, inexact
 from tape.ops.dispatch import implements
 from tape.ops.elementwise import conj
-from tape.ops.linalg import check_matrices, inexact
+from tape.ops.linalg import check_matrices
 
 
 def _matrices(value: Any) -> Array:

@@ -14,9 +14,10 @@ from tape._mirror import promote
 from tape.backends import Array, Shape
 from tape.core import recording
 from tape.core.tensor import Tensor
-from tape.ops.arrays import asarray, cast, into
+from tape.ops.arrays import asarray, cast
 from tape.ops.dispatch import Function, call_unsupported, holds_tensor, rehearse
 from tape.ops.shape import as_shape
+from tape.ops.storing import into
 
 
 @dataclass(slots=True)
