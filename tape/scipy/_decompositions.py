@@ -12,8 +12,8 @@ from tape.ops.arrays import asarray, cast
 from tape.ops.dispatch import call_constant, call_unsupported, holds_tensor, implements
 from tape.ops.joining import padded
 from tape.ops.norms import norm, scaled_norm
+from tape.scipy._checks import operands, square
 from tape.scipy._solvers import cholesky
-from tape.scipy._triangular import operands, square
 
 
 @functools.cache

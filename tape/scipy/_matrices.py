@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+import tape.gradients.matrix_functions  # noqa: F401 (registers its rules)
 from tape.backends import Array
 from tape.ops import matrix_functions
 from tape.ops.arrays import as_tensor, asarray, inexact

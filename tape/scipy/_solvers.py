@@ -15,7 +15,8 @@ from tape.ops.dispatch import call_constant, implements
 from tape.ops.elementwise import conj
 from tape.ops.factors import packed_lu, unit_lower
 from tape.ops.indexing import read
-from tape.scipy._triangular import check_system, operands, solve_triangular, square
+from tape.scipy._checks import check_system, operands, square
+from tape.scipy._triangular import solve_triangular
 
 implements(scipy.linalg.solve_triangular)(solve_triangular)
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.integrate import RK45, Radau
 
-from tape._extras import require
 from tape._roots import attach_derivatives
 from tape.core import recording, storage
 from tape.core.backward import backward
@@ -43,7 +43,6 @@ class Trajectory:
 
     def __init__(self, slope: Slope, y0: Tensor, settings: Settings) -> None:
         self.slope, self.stiff = slope, settings.stiff and y0.dtype.kind != "c"
-        self.integrate = require("scipy.integrate", "scipy")
         self.recorders, self.states = recording.frame().recorders, [y0]
         with recording.no_recording():
             self.times, self.interpolants = self._choose_steps(y0.numpy(), settings)
@@ -68,25 +67,15 @@ class Trajectory:
             y, v = z[:n], z[n:-1]
             small = 1e-5 / max(np.max(abs(v) / (abs(y) + floor)), 1e-200)
             with np.errstate(all="ignore"):
-                change = (self._plain(t, y + small * v) - self._plain(t, y - small * v)) / (
-                    2 * small
-                )
+                above, below = self._plain(t, y + small * v), self._plain(t, y - small * v)
+                change = (above - below) / (2 * small)
             slope, forcing = self._forcing(t, y, weights)
             extra = np.append(change, forcing)
             return np.concatenate([slope, np.where(np.isfinite(extra), extra, 0)])
 
-        (start, stop), method = (
-            settings.span,
-            self.integrate.Radau if self.stiff else self.integrate.RK45,
-        )
-        solver = method(
-            augmented,
-            start,
-            np.r_[y0, disturbance, 0],
-            stop,
-            rtol=rtol,
-            atol=np.r_[atol, atol, rtol],
-        )
+        (start, stop), method = settings.span, Radau if self.stiff else RK45
+        z0, tolerances = np.r_[y0, disturbance, 0], np.r_[atol, atol, rtol]
+        solver = method(augmented, start, z0, stop, rtol=rtol, atol=tolerances)
         visits = np.unique(solver.direction * np.append(settings.visits, stop))
         times, interpolants = [start], []
         while solver.t != stop:
@@ -109,9 +98,8 @@ class Trajectory:
         """Bisect between two states, to see if the change in slope is all in one place."""
         at_a, at_b = self._plain(t, a), self._plain(t, b)
         whole = np.max(abs(at_b - at_a) / scale)
-        if not whole > 1e-6 * np.max((abs(at_a) + abs(at_b)) / scale) or np.allclose(
-            a, b, 1e-11, 0
-        ):
+        negligible = 1e-6 * np.max((abs(at_a) + abs(at_b)) / scale)
+        if not whole > negligible or np.allclose(a, b, 1e-11, 0):
             return
         for _ in range(40):
             middle = (a + b) / 2
@@ -119,9 +107,10 @@ class Trajectory:
             left, right = (np.max(abs(slope - end) / scale) for end in (at_a, at_b))
             if not max(left, right) > whole / 7:
                 return
-            a, at_a, b, at_b = (
-                (a, at_a, middle, slope) if left > right else (middle, slope, b, at_b)
-            )
+            if left > right:
+                b, at_b = middle, slope
+            else:
+                a, at_a = middle, slope
         raise NoGradientError(
             f"The right-hand side of this ODE jumps as y changes, near t = {t:.6g}. The derivative "
             "would need that of the switching time. Smooth the jump, as with a steep tanh."
@@ -145,11 +134,11 @@ class Trajectory:
         start, y = self.times[k], self.states[k]
         h = stop - start
         if not self.stiff:
-            tableau, slopes = self.integrate.RK45, [self._slope(start, y)]
-            for s in range(1, tableau.n_stages):
-                stage = y + (h * tableau.A[s, :s]) @ np.stack(slopes)
-                slopes.append(self._slope(start + tableau.C[s] * h, stage))
-            return y + (h * tableau.B) @ np.stack(slopes)
+            slopes = [self._slope(start, y)]
+            for s in range(1, RK45.n_stages):
+                stage = y + (h * RK45.A[s, :s]) @ np.stack(slopes)
+                slopes.append(self._slope(start + RK45.C[s] * h, stage))
+            return y + (h * RK45.B) @ np.stack(slopes)
         times = start + h * _NODES
 
         def residual(flat: Tensor) -> Any:
@@ -158,9 +147,8 @@ class Trajectory:
             return (stages - y - (h * _COLLOCATION) @ slopes).ravel()
 
         # SciPy has solved for the stages already.
-        stages = beside(
-            y, self.interpolants[min(k, len(self.interpolants) - 1)](times)[: len(y)].T.flatten()
-        )
+        interpolant = self.interpolants[min(k, len(self.interpolants) - 1)]
+        stages = beside(y, interpolant(times)[: len(y)].T.flatten())
         return attach_derivatives(residual, stages)[-len(y) :]
 
     def attach(self, times: Any, values: Any) -> Tensor:

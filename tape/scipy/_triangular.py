@@ -1,6 +1,6 @@
-"""Triangular systems, and the checks that all of `tape.scipy.linalg` shares. None needs SciPy.
+"""`solve_triangular`, which needs no SciPy.
 
-They run on NumPy's BLAS. SciPy ships another, and their threads fight when calls alternate.
+It runs on NumPy's BLAS. SciPy ships another, and their threads fight when calls alternate.
 """
 
 from typing import Any
@@ -8,30 +8,8 @@ from typing import Any
 import numpy as np
 
 from tape._mirror import promote
-from tape.backends import Array
 from tape.ops import linalg
-from tape.ops.arrays import asarray, cast
-from tape.ops.values import complain_if
-
-
-def operands(*values: Any, check_finite: bool = False) -> list[Array]:
-    """`values` as arrays of the one dtype in which LAPACK would work on them."""
-    arrays = [asarray(value) for value in values]
-    for x in arrays if check_finite else ():
-        complain_if(~np.isfinite(x), ValueError("array must not contain infs or NaNs"))
-    dtype = np.result_type(*(x.dtype for x in arrays), np.float32)
-    return [cast(x, dtype) for x in arrays]
-
-
-def square(a: Array) -> Array:
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
-        raise ValueError(f"expected square matrix, but got the shape {a.shape}")
-    return a
-
-
-def check_system(a: Array, b: Array) -> None:
-    if not b.ndim or b.shape[-2:][0] != a.shape[-1]:
-        raise ValueError(f"shapes of a {a.shape} and b {b.shape} are incompatible")
+from tape.scipy._checks import check_system, operands, square
 
 
 def solve_triangular(

@@ -126,3 +126,20 @@ def test_initial_may_be_all_that_is_tracked(name):
     data = np.array([NAN, 0.5, 2.0])
     for start in (-1.0, 3.0):
         check_gradients(lambda p: getattr(tape.numpy, name)(data, initial=p), start)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, out: np.sum(x, 0, out=out),
+        lambda x, out: np.nanmean(x, 0, out=out),
+        lambda x, out: np.argmax(x, 0, out=out.astype(int)),
+        lambda x, out: np.cumprod(x[0], out=out),
+        lambda x, out: np.take(x, [0, 1], out=out),
+        lambda x, out: np.dot(x, x[0], out=out),
+    ],
+)
+def test_only_elementwise_functions_broadcast_to_out(call):
+    for make in (np.array, tape.tensor):
+        with pytest.raises(ValueError, match="out"):
+            call(make(np.eye(2)), make(np.zeros((3, 2))))

@@ -105,9 +105,8 @@ def _multivariate_normal(
         root = (axes * np.sqrt(abs(variances))).T
     else:
         left, variances, right = np.linalg.svd(cov)
-        root = np.sqrt(variances)[:, None] * (
-            left.T if source.kind is np.random.Generator else right
-        )
+        axes = left.T if source.kind is np.random.Generator else right
+        root = np.sqrt(variances)[:, None] * axes
     shape: Shape = () if size is None else as_shape(size)
     return mean + source.plain("standard_normal", shape + mean.shape) @ root
 

@@ -71,9 +71,8 @@ class Distribution(_Proxy):
         vars(self).update(_name=name, _methods=methods, _theirs=theirs, __doc__=theirs.__doc__)
 
     def _ours(self, name: str, theirs: Function) -> Function:
-        return self._methods.get(name) or functools.partial(
-            by_scipy, f"{self._name}.{name}", theirs
-        )
+        label = f"{self._name}.{name}"
+        return self._methods.get(name) or functools.partial(by_scipy, label, theirs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
         return Frozen(self, args, kwargs)

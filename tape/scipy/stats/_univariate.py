@@ -60,9 +60,8 @@ class _Family:
     def __post_init__(self) -> None:
         self.theirs = getattr(stats, self.name)
         self.discrete = "logpmf" in self.formulas
-        shapes = dict.fromkeys(
-            (self.theirs.shapes or "").replace(",", " ").split(), inspect.Parameter.empty
-        )
+        names = (self.theirs.shapes or "").replace(",", " ").split()
+        shapes = dict.fromkeys(names, inspect.Parameter.empty)
         defaults = {**shapes, "loc": 0} if self.discrete else {**shapes, "loc": 0, "scale": 1}
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.signature = inspect.Signature(
