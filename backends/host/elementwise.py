@@ -64,7 +64,7 @@ _Plan: TypeAlias = tuple[Callable[..., Any], Shape, DType]
 
 @lru_cache(maxsize=4096)
 def _plans(ufunc: np.ufunc, *layouts: Any) -> tuple[sweeps.Sweep | None, _Plan | None]:
-    sweep = sweeps.plan(ufunc, *layouts)
+    sweep = sweeps.plan(ufunc, None, *layouts)
     return sweep, None if sweep else _plan(ufunc, *layouts)
 
 

@@ -1,13 +1,18 @@
 """Matrix kernels. They stay within NumPy's BLAS: SciPy ships another, and their threads fight."""
 
+import importlib
+from typing import Any
+
 import numpy as np
 
 from tape.backends.halves import FLOAT32, is_half
-from tape.backends.host.elementwise import pooled
+from tape.backends.host.copies import copy
+from tape.backends.host.elementwise import keep, pooled
 from tape.backends.host.memory import LARGE, empty, in_c_order
 from tape.backends.protocol import Array, Kernel
 
 _multiply = pooled(np.multiply)
+_REAL = frozenset(map(np.dtype, "fd"))
 _BLOCK = 64
 _UPPER = ~np.tri(_BLOCK, k=-1, dtype=bool)
 
@@ -56,9 +61,17 @@ def _large_matrices(x: Array, y: Array) -> bool:
 
 
 def solve_triangular(a: Array, b: Array, *, lower: bool) -> Array:
-    """Substitution by halves, which leaves nearly all the work to matrix products."""
     if not np.diagonal(a, 0, -2, -1).all():
         raise np.linalg.LinAlgError("singular matrix")
+    if (
+        a.ndim == 2 == b.ndim
+        and a.dtype == b.dtype
+        and a.dtype in _REAL
+        and b.size * len(a) >= LARGE
+    ):
+        x = copy(b, order="F" if b.strides[0] < b.strides[1] else "C")
+        if len(a) == len(x) and _lapack().substitute(a, x, lower):
+            return x
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     x = empty(batch + b.shape[-2:], np.result_type(a, b))
     x[...] = b
@@ -67,6 +80,7 @@ def solve_triangular(a: Array, b: Array, *, lower: bool) -> Array:
 
 
 def _substitute(a: Array, x: Array, lower: bool) -> None:
+    """By halves, which leaves nearly all the work to matrix products."""
     n = a.shape[-1]
     if n <= _BLOCK:
         # On an upper triangle LU finds nothing to pivot or eliminate, so it only substitutes.
@@ -85,4 +99,20 @@ def _substitute(a: Array, x: Array, lower: bool) -> None:
     _substitute(a[..., second, second], x[..., second, :], lower)
 
 
-KERNELS: dict[str, Kernel] = {"matmul": matmul, "solve_triangular": solve_triangular}
+def cholesky(a: Array) -> Array:
+    if a.ndim == 2 and a.shape[0] == a.shape[1] and a.size >= LARGE and a.dtype == np.float64:
+        low = np.ascontiguousarray(keep(a, np.tri(len(a), dtype=bool)))
+        if _lapack().factorise(low):
+            return low
+    return np.linalg.cholesky(a)  # which also words the error
+
+
+def _lapack() -> Any:
+    return importlib.import_module("tape.backends.native.lapack")
+
+
+KERNELS: dict[str, Kernel] = {
+    "cholesky": cholesky,
+    "matmul": matmul,
+    "solve_triangular": solve_triangular,
+}

@@ -7,6 +7,7 @@ for every page, which costs more than most arithmetic on it. The pool keeps them
 import math
 import weakref
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -101,3 +102,11 @@ def in_c_order(shape: Shape, strides: Shape) -> bool:
     """Whether the axes that an array really steps along run from slowest to fastest."""
     steps = [abs(step) for step, n in zip(strides, shape, strict=True) if step and n > 1]
     return steps == sorted(steps, reverse=True)
+
+
+def strides_in(order: Iterable[int], shape: Shape, dtype: DType) -> Shape:
+    """The strides of an array without gaps, whose axes go from fastest to slowest in `order`."""
+    strides, step = [0] * len(shape), dtype.itemsize
+    for axis in order:
+        strides[axis], step = step, step * shape[axis]
+    return tuple(strides)

@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 
 from tape.backends.halves import sum_in_float32
+from tape.backends.host import sweeps
 from tape.backends.host.elementwise import rows_per_run
-from tape.backends.host.memory import LARGE, empty
-from tape.backends.protocol import Array, Kernel, Shape
+from tape.backends.host.memory import LARGE, empty, in_c_order
+from tape.backends.host.terms import Term
+from tape.backends.protocol import Array, DType, Kernel, Shape
 
 _LONGEST_RUN = 256
 """Past this length NumPy sums a contiguous run pairwise, which is more accurate than BLAS."""
 
 
 def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
+    if x.size >= LARGE and (swept := _swept(x, axis, dtype)) is not None:
+        return swept if keepdims else swept.squeeze(axis)[()]
     if x.size < LARGE or dtype is not None or not _suits_blas(x, axis):
         return sum_in_float32(x, axis, dtype, keepdims)
     first, last = axis[0], axis[-1] + 1
@@ -35,6 +39,18 @@ def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     else:
         np.matmul(np.ones(x.shape[1], x.dtype), x, out=out.reshape(before, after))
     return out
+
+
+def _swept(x: Array, axis: Shape, dtype: Any) -> Array | None:
+    if not axis or not in_c_order(x.shape, x.strides) or 0 in x.strides:
+        return None
+    onto = tuple([1 if k in axis else n for k, n in enumerate(x.shape)])
+    sweep = sweeps.find(_as, x, x.dtype if dtype is None else dtype, onto=onto)
+    return sweep and sweep(x, None)
+
+
+def _as(x: Term, dtype: DType) -> Term:
+    return Term(dtype, np.copy, (x,))
 
 
 def _suits_blas(x: Array, axis: Shape) -> bool:

@@ -16,49 +16,31 @@ import importlib
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tape.backends.host.memory import LARGE, empty, in_c_order
-from tape.backends.host.terms import Term, type_of
+from tape.backends.host.memory import LARGE, empty, in_c_order, strides_in
+from tape.backends.host.terms import Literal, Term
 from tape.backends.protocol import Array, DType, Shape
 
 if TYPE_CHECKING:
-    from tape.backends.native.sweep import Loop
+    from tape.backends.host.formulas import Formula
 
 FEWEST = 2 * LARGE
 """The number of elements from which a sweep pays."""
 
-_DTYPES = frozenset(map(np.dtype, "?fdFD"))
-_MOST_SLOTS = 24  # each may take a tile of a thread's stack
+_LONGEST_FLOAT32_SUM = 1 << 16  # beyond that, only NumPy's pairwise sum is accurate enough
 _ERRORS = ("divide", "over", "under", "invalid")  # by their bits in NumPy's flags
-
-
-class Literal(NamedTuple):
-    """An operand that a formula may look at. Its text tells 2 from 2.0, and 0.0 from -0.0."""
-
-    value: Any
-    text: str
 
 
 def layout_of(x: Any) -> Any:
     """All that a sweep depends on: an array's layout, a NumPy scalar's type, or a value."""
     if type(x) is np.ndarray:
         return x.shape, x.strides, x.dtype
-    return type(x) if isinstance(x, np.generic) else Literal(x, repr(x))
-
-
-class Formula(NamedTuple):
-    """A function's steps, for operands of certain dtypes."""
-
-    program: bytes
-    run: Callable[[bytes, tuple[Any, ...]], int]
-    dtypes: tuple[DType, ...]
-    """Of the results."""
-    numbers: tuple[tuple[int, DType], ...]
-    """The operands that must first be made arrays."""
-    constants: tuple[Array, ...]
+    if isinstance(x, np.generic):
+        return type(x)
+    return Literal(x, repr(x) if type(x) in (float, complex) else type(x).__name__)
 
 
 class Sweep:
@@ -68,7 +50,7 @@ class Sweep:
 
     def __init__(self, formula: Formula, shape: Shape, order: Shape | None) -> None:
         self.formula, self.shape, self.dtype = formula, shape, formula.dtypes[0]
-        self.layouts = [(shape, t, order and _strides(shape, t, order)) for t in formula.dtypes]
+        self.layouts = [(shape, t, order and strides_in(order, shape, t)) for t in formula.dtypes]
 
     def __call__(self, *operands: Any, out: Array | None = None) -> Any:
         """The result, a tuple of several, or None if it declines.
@@ -96,12 +78,12 @@ def _passes(status: int) -> bool:
     return all(handling[name] == "ignore" for bit, name in enumerate(_ERRORS) if status >> bit & 1)
 
 
-def find(function: Callable[..., Any], *operands: Any) -> Sweep | None:
+def find(function: Callable[..., Any], *operands: Any, onto: Shape | None = None) -> Sweep | None:
     """The sweep that computes `function(*operands)`, if one can, and would pay.
 
-    Its result has the shape to which they all broadcast.
+    Its result has the shape to which they all broadcast, or is summed from there to that of `onto`.
     """
-    return plan(function, *map(layout_of, operands))
+    return plan(function, onto, *map(layout_of, operands))
 
 
 def apply(function: Callable[..., Any], *operands: Any) -> Array:
@@ -117,7 +99,7 @@ def _in_place(function: Callable[..., Any], target: Array, value: Any) -> bool:
     layout: Any = type(value)
     if layout is np.ndarray:
         layout = value.shape, value.strides, value.dtype
-    sweep = plan(function, (target.shape, target.strides, target.dtype), layout)
+    sweep = plan(function, None, (target.shape, target.strides, target.dtype), layout)
     fits = sweep and sweep.shape == target.shape and sweep.dtype == target.dtype
     return bool(sweep and fits and sweep(target, value, out=target) is not None)
 
@@ -143,7 +125,7 @@ def accumulate(total: Array, part: Array, subtract: bool) -> None:
 
 
 @lru_cache(maxsize=4096)
-def plan(function: Callable[..., Any], *layouts: Any) -> Sweep | None:
+def plan(function: Callable[..., Any], onto: Shape | None, *layouts: Any) -> Sweep | None:
     """As `find`, from each operand's layout. That of a Python number may be just its type."""
     arrays = [x for x in layouts if type(x) is tuple]
     try:
@@ -152,8 +134,17 @@ def plan(function: Callable[..., Any], *layouts: Any) -> Sweep | None:
         return None
     if math.prod(shape) < FEWEST:
         return None
-    formula = _formula(function, *[(x[2],) if type(x) is tuple else x for x in layouts])
-    return formula and Sweep(formula, shape, _result_order(arrays))
+    formulas = importlib.import_module("tape.backends.host.formulas")  # heavy, so not before
+    kinds = [(x[2],) if type(x) is tuple else x for x in layouts]
+    if (formula := formulas.formula(function, onto is not None, *kinds)) is None:
+        return None
+    if onto is None:
+        return Sweep(formula, shape, _result_order(arrays))
+    if formula.dtypes[0].itemsize == 4 and math.prod(shape) > _LONGEST_FLOAT32_SUM * math.prod(
+        onto
+    ):
+        return None
+    return Sweep(formula, onto, None)
 
 
 def _result_order(arrays: Sequence[tuple[Shape, Shape, DType]]) -> Shape | None:
@@ -164,98 +155,3 @@ def _result_order(arrays: Sequence[tuple[Shape, Shape, DType]]) -> Shape | None:
     samples = [as_strided(np.empty(1), np.minimum(x[0], 2).astype(int), x[1]) for x in arrays]
     result = np.nditer([*samples, None]).operands[-1]  # it reads no element
     return tuple(np.lexsort([result.shape, result.strides]).tolist())
-
-
-def _strides(shape: Shape, dtype: DType, order: Shape) -> Shape:
-    before = [order[: order.index(axis)] for axis in range(len(shape))]
-    return tuple([dtype.itemsize * math.prod([shape[k] for k in axes]) for axes in before])
-
-
-@lru_cache(maxsize=1024)
-def _formula(function: Callable[..., Any], *kinds: Any) -> Formula | None:
-    """Run `function` on Terms. An array's kind is its dtype in a tuple."""
-    try:
-        inputs = [x.value if type(x) is Literal else Term(_dtype_of(x)) for x in kinds]
-        results = function(*inputs)
-        return _Writer(results if type(results) is tuple else (results,), inputs, kinds).formula()
-    except (TypeError, ValueError, AttributeError, OverflowError):
-        return None  # it is not elementwise, needs a cast, or has an error for NumPy to word
-
-
-def _dtype_of(kind: Any) -> Any:
-    if kind in (int, float, complex):
-        return kind
-    return np.dtype(kind[0] if type(kind) is tuple else kind)
-
-
-class _Writer:
-    """Turns Terms into a program. Raises TypeError for what a program cannot do."""
-
-    def __init__(self, results: Sequence[Any], inputs: Sequence[Any], kinds: Sequence[Any]) -> None:
-        self.native = importlib.import_module("tape.backends.native.sweep")  # heavy, so not before
-        self.results, self.kinds = results, kinds
-        self.positions = {id(x): k for k, x in enumerate(inputs) if type(x) is Term}
-        self.numbers: dict[int, DType] = {}
-        self.constants: list[Array] = []
-        self.arrays: dict[int, tuple[DType, int]] = {}  # by `id`: as `assemble` takes them
-        self.temporaries: dict[int, DType] = {}
-        self.steps: dict[int, tuple[Loop, list[int]]] = {}
-
-    def formula(self) -> Formula | None:
-        if not all(type(y) is Term and y.function and y.dtype in _DTYPES for y in self.results):
-            return None
-        if (run := self.native.runner()) is None:
-            return None
-        self.arrays |= {id(y): (y.dtype, k) for k, y in enumerate(self.results)}
-        for y in self.results:
-            self._visit(y, y.dtype)
-        slots = [*self.arrays, *self.temporaries]
-        if len(slots) > _MOST_SLOTS:
-            return None
-        steps = [(loop, list(map(slots.index, names))) for loop, names in self.steps.values()]
-        program = self.native.assemble(
-            len(self.results), list(self.arrays.values()), list(self.temporaries.values()), steps
-        )
-        dtypes = tuple([y.dtype for y in self.results])
-        return Formula(program, run, dtypes, tuple(self.numbers.items()), tuple(self.constants))
-
-    def _visit(self, x: Any, dtype: DType) -> int:
-        """The name of the slot that holds `x` in `dtype`, once the steps so far have run."""
-        if dtype not in _DTYPES:
-            raise TypeError(f"no loops for {dtype}")
-        if type(x) is not Term:
-            return self._constant(x, dtype)
-        position = self.positions.get(id(x))
-        is_number = position is not None and type(self.kinds[position]) is not tuple
-        if position is not None and is_number:
-            held = self.numbers.setdefault(position, dtype)
-        else:
-            held = x.dtype
-        if held != dtype:
-            raise TypeError(f"no cast from {held} to {dtype}")
-        if position is not None:
-            self.arrays[id(x)] = dtype, len(self.results) + position
-        elif id(x) not in self.steps:
-            loop = self._loop(x)
-            names = [self._visit(*pair) for pair in zip(x.operands, loop.dtypes, strict=False)]
-            self.steps[id(x)] = loop, [*names, id(x)]
-            if id(x) not in self.arrays:
-                self.temporaries[id(x)] = dtype
-        return id(x)
-
-    def _constant(self, value: Any, dtype: DType) -> int:
-        if (array := np.array(value, dtype)).ndim:
-            raise TypeError("a constant must be a number")
-        self.arrays[id(array)] = dtype, len(self.results) + len(self.kinds) + len(self.constants)
-        self.constants.append(array)
-        return id(array)
-
-    def _loop(self, x: Term) -> Loop:
-        loop: Loop
-        if x.function is np.where:
-            loop = self.native.own_loop("where", (np.dtype(bool), x.dtype, x.dtype, x.dtype))
-        elif x.function is np.copy:
-            loop = self.native.own_loop("copy", (x.dtype, x.dtype))
-        else:
-            loop = self.native.ufunc_loop(x.function, tuple(map(type_of, x.operands)))
-        return loop

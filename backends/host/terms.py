@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -42,6 +42,13 @@ class Term(NDArrayOperatorsMixin):
         raise TypeError("A Term has no values.")
 
     __bool__ = __array__
+
+
+class Literal(NamedTuple):
+    """An operand that a formula may look at. Its tag tells 2 from 2.0, and 0.0 from -0.0."""
+
+    value: Any
+    tag: str
 
 
 def type_of(x: Any) -> Any:

@@ -43,7 +43,8 @@ def _library() -> toolchain.Library | None:
     if os.environ.get("TAPE_SWEEPS") == "0" or abi != _NUMPY_ABI:
         return None
     heads = f"enum {{ OBJECT_HEAD = {object.__basicsize__}, TUPLE_HEAD = {tuple.__basicsize__} }};"
-    source = resources.files(__package__).joinpath("sweep.c").read_text()
+    here = resources.files(__package__)
+    source = here.joinpath("loops.h").read_text() + here.joinpath("sweep.c").read_text()
     try:
         return toolchain.load([(heads + source, False)])[0]
     except toolchain.NoCompilerError:
@@ -72,13 +73,14 @@ def ufunc_loop(ufunc: Any, operands: tuple[Any, ...]) -> Loop:
 
 @cache
 def own_loop(name: str, dtypes: tuple[DType, ...]) -> Loop:
-    """One of the loops that NumPy does not lend: `copy` or `where`."""
+    """One from `loops.h`. Raises AttributeError if it has none of that name."""
     library = _library()
     assert library is not None
-    return Loop((library.address(f"{name}{dtypes[-1].itemsize}"), 0, 0), dtypes, library)
+    return Loop((library.address(name), 0, 0), dtypes, library)
 
 
 def assemble(
+    sums: bool,
     results: int,
     arrays: Sequence[tuple[DType, int]],
     temporaries: Sequence[DType],
@@ -87,7 +89,7 @@ def assemble(
     """A `program`. Each array comes with its place in the tuple that the runner is given."""
     found = blas.find()
     words = [found.pool, found.pool_size] if found else [0, 0]
-    words += [results, len(arrays), len(arrays) + len(temporaries), len(steps)]
+    words += [sums, results, len(arrays), len(arrays) + len(temporaries), len(steps)]
     for dtype, place in [*arrays, *[(dtype, 0) for dtype in temporaries]]:
         words += [dtype.itemsize, place]
     for loop, slots in steps:

@@ -247,7 +247,11 @@ class Walk:
         saved, spare = (*map(as_array, saved),), g.owned and last
         if 0 in values.strides and values.size not in map(np.size, saved):
             return False  # there are fewer distinct results than elements
-        if source in totals and g.mask is None and values.shape == shape:
+        if g.mask is None and values.shape != shape:
+            if part := fusion.summed(rule, g, saved, shape):
+                self.pending.add(source, shape, dtype, part)
+                return True
+        elif g.mask is None and source in totals:
             if total := fusion.added(as_dense(totals[source]), rule, g, saved, spare):
                 totals[source] = total
                 return True

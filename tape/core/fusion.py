@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from tape.backends import Array, sweeps
+from tape.backends import Array, Shape, sweeps
 from tape.core.vspace import Dense, Masked
 
 Rule = Callable[..., Any]
@@ -30,6 +30,16 @@ def scaled(rule: Rule, g: Dense, saved: Sequence[Any], spare: bool) -> Dense | N
         return None
     part = g.scaled(result)
     part.owned = g.mask is None
+    return part
+
+
+def summed(rule: Rule, g: Dense, saved: Sequence[Any], shape: Shape) -> Dense | None:
+    """What `rule` makes of `g`, which has no mask, summed to the `shape` of an input."""
+    sweep = sweeps.find(rule, g.values, *saved, onto=shape)
+    if sweep is None or (values := sweep(g.values, *saved)) is None:
+        return None
+    part = g.like(values if shape else values[()])
+    part.owned = bool(shape)
     return part
 
 

@@ -1,5 +1,6 @@
 """Large arrays take other kernels and other paths through backward than the op table's do."""
 
+import itertools
 import math
 
 import numpy as np
@@ -105,6 +106,32 @@ def test_blocked_cholesky_and_substitution(dtype):
     low, x, _ = f(a, b)
     np.testing.assert_allclose(x, scipy.linalg.solve_triangular(low, b, lower=True), atol=1e-12)
     check_gradients(f, a, b)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("lower", [True, False])
+def test_substitution_in_every_layout(dtype, lower):
+    a = (rng.uniform(-1, 1, (260, 260)) + 30 * np.eye(260)).astype(dtype)
+    b = rng.standard_normal((260, 260)).astype(dtype)
+    views = [lambda x: x[:130, :130], lambda x: x.T[1:131, :130], lambda x: x[::2, ::-2]]
+    for of_a, of_b in itertools.product(
+        views, [*views, lambda x: x[:130, :1], lambda x: x[0, ::2]]
+    ):
+        triangle = of_a(tape.tensor(a))
+        triangle[np.diag_indices(130)] = 30
+        expected = scipy.linalg.solve_triangular(triangle.numpy(), of_b(b), lower=lower)
+        got = solve_triangular(triangle, of_b(tape.tensor(b)), lower=lower).numpy()
+        np.testing.assert_allclose(got, expected, atol=30 * np.finfo(dtype).eps, strict=True)
+
+
+def test_a_large_cholesky_reads_one_triangle_and_raises_as_numpy_does():
+    a = rng.uniform(-1, 1, (150, 150)) + 30 * np.eye(150)
+    for x in (a, a.T):
+        got = np.linalg.cholesky(tape.tensor(x))
+        np.testing.assert_allclose(got.numpy(), np.linalg.cholesky(x), atol=1e-14)
+        assert got.flags.c_contiguous
+    with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
+        np.linalg.cholesky(tape.tensor(a - 30 * np.eye(150)))
 
 
 def test_the_pool_reuses_a_block_only_after_its_last_view_dies():

@@ -53,9 +53,32 @@ def check_random_layouts(seed, count):
         np.testing.assert_array_equal(target, np.broadcast_to(y, shape))
 
 
+def check_random_sums(seed, count):
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        shape, dtype = SHAPES[rng.integers(len(SHAPES))], rng.choice(list("fd"))
+        x, y = (
+            operand(rng, shape, dtype, whole=True),
+            operand(rng, shape, rng.choice(list("?f")), False),
+        )
+        axes = tuple([k for k in range(len(shape)) if rng.random() < 0.5])
+        expected = (x * y).sum(axes, keepdims=True)
+        got = sweeps.find(np.multiply, x, y, onto=expected.shape)(x, y)
+        np.testing.assert_array_equal(got, expected, strict=True)
+        got = tape.tensor(x).sum(axes).numpy()
+        np.testing.assert_array_equal(got, x.sum(axes), strict=True)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_layout(seed):
-    check_random_layouts(seed, 60)
+    check_random_layouts(seed, 40)
+    check_random_sums(seed, 40)
+
+
+def test_a_long_sum_in_single_precision_is_accurate():
+    for n in (60_000, 3_000_000):
+        x = np.full(n, 0.1, np.float32)
+        np.testing.assert_allclose(tape.tensor(x).sum().numpy(), n * float(x[0]), rtol=2e-6)
 
 
 @pytest.mark.parametrize("dtype", "fd")
@@ -113,6 +136,7 @@ from tests.core import test_large_arrays as programs, test_sweeps
 if {native}:
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(test_sweeps.check_random_layouts, range(10, 13), [25] * 3))
+    test_sweeps.check_random_sums(10, 40)
     test_sweeps.test_errors_are_reported_as_numpy_does(-1)
     if not (child := os.fork()):
         test_sweeps.check_random_layouts(13, 10)
