@@ -46,7 +46,6 @@ def _binary(name: str, ufunc: np.ufunc) -> Function:
             return ops.square(x)  # its gradient takes one pass, not three
         return operation(x, y) if _is_operand(x) and _is_operand(y) else _foreign(name, x, y)
 
-    # On scalars Python's operators are ten times as fast as ufuncs.
     return shortcuts.binary(operation, getattr(operator, f"__{name}__"), general)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tape.backends.host.memory import LARGE, empty, in_c_order, strides_in
+from tape.backends.host.memory import LARGE, allocator, empty, in_c_order, strides_in
 from tape.backends.host.sweeps import assign
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
@@ -13,7 +13,7 @@ def copy(x: Array, *, order: Any = "K") -> Array:
     if order == "C" or (order == "K" and _copies_to_c_order(x)):
         out = empty(x.shape, x.dtype)
     elif order == "F" or (order == "K" and _copies_to_c_order(x.T)):
-        out = empty(x.shape, x.dtype, strides_in(range(x.ndim), x.shape, x.dtype))
+        out = allocator(x.shape, x.dtype, strides_in(range(x.ndim), x.shape, x.dtype))()
     else:
         return x.copy(order)
     assign(out, x)

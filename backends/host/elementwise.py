@@ -47,7 +47,7 @@ def pooled(ufunc: np.ufunc) -> Kernel:
         else:
             second: Any = (y.shape, y.strides, y.dtype) if type(y) is np.ndarray else type(y)
             sweep, plan = _plans(ufunc, first, second)
-        if sweep is not None and (out := sweep(*operands)) is not None:
+        if sweep is not None and (out := sweep(operands)) is not None:
             return out
         if plan is None:
             return ufunc(*operands)
@@ -151,7 +151,7 @@ def power(x: Array, y: Array) -> Array:
     if not is_small_whole(y) or x.dtype.char not in "fd" or (y != 2 and x.size < LARGE):
         return _power(x, y)
     sweep = None if y == 2 else sweeps.find(operator.pow, x, y)
-    result = sweep and sweep(x, y)
+    result = sweep and sweep((x, y))
     return by_squaring(x, y, _reciprocal, _square, _multiply) if result is None else result
 
 

@@ -7,7 +7,8 @@ for every page, which costs more than most arithmetic on it. The pool keeps them
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -43,31 +44,34 @@ class Pool:
 
     def __init__(self, most_idle_bytes: int) -> None:
         self.most_idle_bytes = most_idle_bytes
-        self.idle_bytes = self.lent_bytes = self.peak_bytes = 0
+        self.held_bytes = self.idle_bytes = self.peak_bytes = 0
         self._idle: defaultdict[int, list[_Block]] = defaultdict(list)
-        self._lent: dict[int, tuple[weakref.ref[Any], _Block]] = {}
+        self._lent: dict[int, tuple[weakref.ref[Any], _Block, int]] = {}
 
-    def lend(self, shape: Shape, dtype: DType, nbytes: int, strides: Shape | None = None) -> Array:
-        grain = 1 << max(nbytes.bit_length() - 4, 0)  # eight sizes to an octave
-        size = -(-nbytes // grain) * grain
-        self.lent_bytes += size
+    @property
+    def lent_bytes(self) -> int:
+        return self.held_bytes - self.idle_bytes
+
+    def lend(self, shape: Shape, dtype: DType, size: int, strides: Shape | None = None) -> Array:
+        """An array in a block of `size` bytes."""
         try:
             block = self._idle[size].pop()
             self.idle_bytes -= size
         except IndexError:
+            self.held_bytes += size
             self._make_room()
             block = _Block.aligned(size)
         array = np.ndarray(shape, dtype, block, 0, strides)
         loan = weakref.ref(array, self._take_back)
-        self._lent[id(loan)] = loan, block
+        self._lent[id(loan)] = loan, block, size
         return array
 
     def _take_back(self, loan: weakref.ref[Any]) -> None:
-        block = self._lent.pop(id(loan))[1]
-        size = block.size
-        self.lent_bytes -= size
-        if self.idle_bytes + size <= self.most_idle_bytes:
-            self.idle_bytes += size
+        _, block, size = self._lent.pop(id(loan))
+        if (idle_bytes := self.idle_bytes + size) > self.most_idle_bytes:
+            self.held_bytes -= size
+        else:
+            self.idle_bytes = idle_bytes
             self._idle[size].append(block)
 
     def _make_room(self) -> None:
@@ -81,17 +85,24 @@ class Pool:
                 except IndexError:
                     break
                 self.idle_bytes -= size
+                self.held_bytes -= size
 
 
 _POOL = Pool(_MOST_IDLE_BYTES)
 
 
-def empty(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
-    """In C order, or with `strides` that leave no gaps."""
+@lru_cache(maxsize=4096)
+def allocator(shape: Shape, dtype: DType, strides: Shape | None = None) -> Callable[[], Array]:
+    """What makes new arrays in C order, or with `strides` that leave no gaps."""
     nbytes = math.prod(shape) * dtype.itemsize
     if not _SMALLEST_BYTES <= nbytes <= _MOST_IDLE_BYTES or dtype.hasobject:
-        return np.ndarray(shape, dtype, None, 0, strides)
-    return _POOL.lend(shape, dtype, nbytes, strides)
+        return lambda: np.ndarray(shape, dtype, None, 0, strides)
+    grain = 1 << nbytes.bit_length() - 4  # eight sizes to an octave
+    return partial(_POOL.lend, shape, dtype, -(-nbytes // grain) * grain, strides)
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    return allocator(shape, dtype)()
 
 
 def is_lent(array: Array) -> bool:

@@ -46,7 +46,7 @@ def _swept(x: Array, axis: Shape, dtype: Any) -> Array | None:
         return None
     onto = tuple([1 if k in axis else n for k, n in enumerate(x.shape)])
     sweep = sweeps.find(_as, x, x.dtype if dtype is None else dtype, onto=onto)
-    return sweep and sweep(x, None)
+    return sweep and sweep((x, None))
 
 
 def _as(x: Term, dtype: DType) -> Term:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tape.backends.host.memory import LARGE, empty, in_c_order, strides_in
+from tape.backends.host.memory import LARGE, allocator, in_c_order, strides_in
 from tape.backends.host.terms import Literal, Term
 from tape.backends.protocol import Array, DType, Shape
 
@@ -46,29 +46,31 @@ def layout_of(x: Any) -> Any:
 class Sweep:
     """A formula, for operands of certain layouts."""
 
-    __slots__ = ("dtype", "formula", "layouts", "shape")
+    __slots__ = ("dtype", "formula", "new", "new_mask", "shape")
 
     def __init__(self, formula: Formula, shape: Shape, order: Shape | None) -> None:
         self.formula, self.shape, self.dtype = formula, shape, formula.dtypes[0]
-        self.layouts = [(shape, t, order and strides_in(order, shape, t)) for t in formula.dtypes]
+        new = [allocator(shape, t, order and strides_in(order, shape, t)) for t in formula.dtypes]
+        self.new, self.new_mask = new[0], new[1] if len(new) > 1 else None
 
-    def __call__(self, *operands: Any, out: Array | None = None) -> Any:
-        """The result, a tuple of several, or None if it declines.
+    def __call__(self, operands: tuple[Any, ...], out: Array | None = None) -> Any:
+        """The result, or None if it declines. A formula with a mask gives a pair.
 
         `out` may be one of the operands. Errors on the way into it are not reported.
         """
-        program, run, dtypes, numbers, constants = self.formula
-        if numbers:
-            given = list(operands)
-            for position, dtype in numbers:
-                given[position] = np.asarray(given[position], dtype)
-            operands = (*given,)
-        if len(dtypes) > 1:
-            results = tuple([empty(*layout) for layout in self.layouts])
-            return results if _passes(run(program, results + operands + constants)) else None
-        result = empty(*self.layouts[0]) if out is None else out
-        status = run(program, (result, *operands, *constants))
+        program, run, _, numbers, constants = self.formula
+        for k, dtype in numbers:
+            operands = (*operands[:k], np.asarray(operands[k], dtype), *operands[k + 1 :])
+        if self.new_mask is not None:
+            pair = self.new(), self.new_mask()
+            return pair if _passes(run(program, pair + operands + constants)) else None
+        result = self.new() if out is None else out
+        status = run(program, (result,) + operands + constants)
         return result if not status or (status > 0 if result is out else _passes(status)) else None
+
+    def fits(self, array: Array) -> bool:
+        """Whether `array` can take the result."""
+        return bool(array.shape == self.shape and array.dtype == self.dtype)
 
 
 def _passes(status: int) -> bool:
@@ -89,7 +91,7 @@ def find(function: Callable[..., Any], *operands: Any, onto: Shape | None = None
 def apply(function: Callable[..., Any], *operands: Any) -> Array:
     """`function(*operands)`, by a sweep if possible."""
     sweep = find(function, *operands)
-    result = sweep and sweep(*operands)
+    result = sweep and sweep(operands)
     return function(*operands) if result is None else result
 
 
@@ -100,8 +102,7 @@ def _in_place(function: Callable[..., Any], target: Array, value: Any) -> bool:
     if layout is np.ndarray:
         layout = value.shape, value.strides, value.dtype
     sweep = plan(function, None, (target.shape, target.strides, target.dtype), layout)
-    fits = sweep and sweep.shape == target.shape and sweep.dtype == target.dtype
-    return bool(sweep and fits and sweep(target, value, out=target) is not None)
+    return sweep is not None and sweep.fits(target) and sweep((target, value), target) is not None
 
 
 def _second(target: Any, value: Any) -> Any:

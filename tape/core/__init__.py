@@ -9,6 +9,7 @@ gradient_tape   what was recorded, and when it may be forgotten
 backward        the walk from targets to sources
 vspace          all arithmetic on gradients
 pending         the gradients that are still being summed
+fusion          a rule on large arrays, and the sum that follows it, in one pass
 storage         views, and the guard that lets writes happen in place
 writes          a write as a recorded op
 saved, journal  values kept for backward

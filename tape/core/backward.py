@@ -160,10 +160,9 @@ class Walk:
                         add(source, shape, dtype, rule(g, *saved))
                 continue
             if i in needed:
-                rule, shape, dtype, scalar = plan.x
-                part = rule(g) if for_x is None else rule(g, for_x)
-                kind = type(part)
-                if kind is not scalar and (
+                rule, shape, dtype, sure, _ = plan.x
+                part = g if rule is None else rule(g) if for_x is None else rule(g, for_x)
+                if (kind := type(part)) is not sure and (
                     kind is not array or part.dtype is not dtype or part.shape != shape
                 ):
                     add(i, shape, dtype, part)
@@ -174,10 +173,9 @@ class Walk:
                 else:
                     add(i, shape, dtype, part)
             if j in needed:
-                rule, shape, dtype, scalar = plan.y
-                part = rule(g) if for_y is None else rule(g, for_y)
-                kind = type(part)
-                if kind is not scalar and (
+                rule, shape, dtype, sure, _ = plan.y
+                part = g if rule is None else rule(g) if for_y is None else rule(g, for_y)
+                if (kind := type(part)) is not sure and (
                     kind is not array or part.dtype is not dtype or part.shape != shape
                 ):
                     add(j, shape, dtype, part)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from tape.backends import Array, Shape, sweeps
+from tape.backends import Shape, sweeps
 from tape.core.vspace import Dense, Masked
 
 Rule = Callable[..., Any]
@@ -18,25 +18,22 @@ Rule = Callable[..., Any]
 
 def scaled(rule: Rule, g: Dense, saved: Sequence[Any], spare: bool) -> Dense | None:
     """What `rule` makes of `g`."""
-    values = g.values
-    if (sweep := sweeps.find(_with_mask(rule), values, *saved)) is None:
+    operands = g.values, *saved
+    if (sweep := sweeps.find(_with_mask(rule), *operands)) is None:
         return None
-    if len(sweep.layouts) > 1:
-        both = sweep(values, *saved)
-        result = both and Masked(both[0], both[1], dirty=False)
-    else:
-        result = sweep(values, *saved, out=_if_fit(sweep, values) if spare else None)
+    result = sweep(operands, g.values if spare and sweep.fits(g.values) else None)
     if result is None:
         return None
-    part = g.scaled(result)
+    part = g.scaled(Masked(result[0], result[1], dirty=False) if sweep.new_mask else result)
     part.owned = g.mask is None
     return part
 
 
 def summed(rule: Rule, g: Dense, saved: Sequence[Any], shape: Shape) -> Dense | None:
     """What `rule` makes of `g`, which has no mask, summed to the `shape` of an input."""
-    sweep = sweeps.find(rule, g.values, *saved, onto=shape)
-    if sweep is None or (values := sweep(g.values, *saved)) is None:
+    operands = g.values, *saved
+    sweep = sweeps.find(rule, *operands, onto=shape)
+    if sweep is None or (values := sweep(operands)) is None:
         return None
     part = g.like(values if shape else values[()])
     part.owned = bool(shape)
@@ -47,10 +44,10 @@ def added(total: Dense, rule: Rule, g: Dense, saved: Sequence[Any], spare: bool)
     """`total` plus what `rule` makes of `g`, which has no mask."""
     operands = total.values, g.values, *saved
     sweep = sweeps.find(_onto(rule, total.negated != g.negated), *operands)
-    if sweep is None or total.dirty or _if_fit(sweep, total.values) is None:
+    if sweep is None or total.dirty or not sweep.fits(total.values):
         return None
-    out = total.values if total.owned else _if_fit(sweep, g.values) if spare else None
-    if (values := sweep(*operands, out=out)) is None:
+    out = total.values if total.owned else g.values if spare and sweep.fits(g.values) else None
+    if (values := sweep(operands, out)) is None:
         return None
     if not total.owned:
         total = total.like(values)
@@ -60,10 +57,6 @@ def added(total: Dense, rule: Rule, g: Dense, saved: Sequence[Any], spare: bool)
     else:
         total.mask = None
     return total
-
-
-def _if_fit(sweep: sweeps.Sweep, array: Array) -> Array | None:
-    return array if array.shape == sweep.shape and array.dtype == sweep.dtype else None
 
 
 @cache

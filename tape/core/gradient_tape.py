@@ -40,12 +40,9 @@ def expand(entry: Entry) -> Call:
     plan, i, for_x, j, for_y = entry
     if plan is None:
         return entry[1:]
-    edges: list[Edge] = []
-    for source, saved, name in (i, for_x, "x"), (j, for_y, "y"):
-        if source:
-            route, rule = (plan.x, plan.x_rule) if name == "x" else (plan.y, plan.y_rule)
-            saved = saved if len(rule.parts) > 1 else (saved,) * len(rule.parts)
-            edges.append((source, route.shape, route.dtype, rule.function, saved))
+    edges = [plan.x.edge(i, for_x)] if i else []
+    if j:
+        edges.append(plan.y.edge(j, for_y))
     return plan.op, edges, {"key": for_x} if plan.op.view else NO_ATTRS, plan.detail
 
 

@@ -12,11 +12,12 @@ DEEPEST = 100
 
 def children(nest: Any) -> dict[Any, Any] | None:
     """The parts of a container by key, or None for a leaf."""
-    if isinstance(nest, tuple | list):
+    kind = type(nest)  # `isinstance` would ask a Tensor for its `__class__`, which is slow
+    if issubclass(kind, (tuple, list)):
         return dict(enumerate(nest))
-    if isinstance(nest, dict):
-        return nest
-    if hasattr(type(nest), "__dataclass_fields__"):
+    if issubclass(kind, dict):
+        return nest  # type: ignore[no-any-return]
+    if hasattr(kind, "__dataclass_fields__"):
         return {field.name: getattr(nest, field.name) for field in dataclasses.fields(nest)}
     return {} if nest is None else None
 

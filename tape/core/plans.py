@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tape.backends import Array, DType, Kernel, Shape
-from tape.core.gradient_tape import LARGE_CALL
+from tape.core.gradient_tape import LARGE_CALL, Edge
 from tape.core.op import Op, Part, Rule
 from tape.core.tensor import Tensor
+from tape.core.vspace import identity
+
+ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide"})
 
 
 class Spec:
@@ -40,20 +43,29 @@ def tensor_spec(x: Tensor) -> Spec:
 class Route(NamedTuple):
     """The way from an op's output back to one operand."""
 
-    rule: Callable[..., Any]
-    """Takes `g`, and then what `pick` gave unless that is None."""
+    rule: Callable[..., Any] | None
+    """Takes `g`, and then what `pick` gave unless that is None. None passes `g` on as it is."""
     shape: Shape
     dtype: DType
-    scalar: type | None
-    """The operand's type if it is a NumPy scalar: a gradient of that type needs no more checks."""
+    sure: type | None
+    """A gradient of this type is sure to have that shape and dtype."""
+    original: Rule
+
+    def edge(self, source: int, saved: Any) -> Edge:
+        count = len(self.original.parts)
+        saved = saved if count > 1 else (saved,) * count
+        return source, self.shape, self.dtype, self.original.function, saved
 
 
 class Plan:
-    """Shared by compact entries, which then need to hold only ids and saved values."""
+    """Shared by compact entries, which then need to hold only ids and saved values.
+
+    What recording reads of each operand is spread over attributes, to be one step away.
+    """
 
     __slots__ = (
         *("constant", "detail", "kernel", "op", "patience", "size", "spec"),
-        *("pick_x", "pick_y", "x", "x_rule", "x_saves", "y", "y_rule", "y_saves"),
+        *("pick_x", "pick_y", "x", "x_saves", "y", "y_saves"),
     )
 
     x: Route
@@ -72,9 +84,10 @@ class Plan:
         for name, spec, rule in zip("xy", operands, op.rules, strict=False):
             if isinstance(spec, Spec) and rule is not None:
                 function, pick, saves = _adapt(rule)
-                scalar = None if spec.type is np.ndarray else spec.type
-                setattr(self, name, Route(function, spec.shape, spec.dtype, scalar))
-                setattr(self, f"{name}_rule", rule)
+                uniform = op.name in ARITHMETIC and {*operands} <= {spec, int, float}
+                is_sure = spec.type is not np.ndarray or (uniform and spec.dtype.isnative)
+                sure = spec.type if is_sure else None
+                setattr(self, name, Route(function, spec.shape, spec.dtype, sure, rule))
                 setattr(self, f"pick_{name}", pick)
                 setattr(self, f"{name}_saves", saves)
 
@@ -86,14 +99,14 @@ class Plan:
 
 
 @cache
-def _adapt(rule: Rule) -> tuple[Callable[..., Any], Callable[[Any], Any], int]:
+def _adapt(rule: Rule) -> tuple[Callable[..., Any] | None, Callable[[Any], Any], int]:
     """A rule as one of at most one saved value, how to pick that from `(x, y, out, None)`, and a
     bit for each operand in it."""
     at = [which if part is Part.INPUT else 2 for part, which in rule.parts]
     function, saves = rule.function, sum(1 << k for k in at if k < 2)
     if len(at) > 1:
         return lambda g, saved: function(g, *saved), itemgetter(*at), saves
-    return function, itemgetter(at[0] if at else 3), saves
+    return None if function is identity else function, itemgetter(at[0] if at else 3), saves
 
 
 @cache

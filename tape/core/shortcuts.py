@@ -21,14 +21,13 @@ from tape.core import storage
 from tape.core.gradient_tape import ELEMENT, NO_ATTRS, SMALL_CALL
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation
-from tape.core.plans import Plan, Spec, array_spec, constants, tensor_spec
+from tape.core.plans import ARITHMETIC, Plan, Spec, array_spec, constants, tensor_spec
 from tape.core.recording import check_unrecorded, frame
 from tape.core.symbols import SYMBOLS
 from tape.core.tensor import Tensor, current, next_id, wrap
 
 _NUMBERS = (HOST_TYPES - {np.ndarray, np.object_}) | {float, int, bool}
 """Not `complex`: `1j * np.float64(2)` is Python's product, and gives no NumPy scalar."""
-_ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide"})
 _MOST_PLANS = 4096
 _MOST_COPIED = 256
 _new = object.__new__
@@ -53,7 +52,11 @@ def _kernel(operation: TapeOperation, small: Kernel, specs: Sequence[Any], large
     for position, spec in enumerate(specs):
         if isinstance(spec, Spec) and spec.type in SYMBOLS:
             return partial(_trace, operation.op.name, position)
-    return operation.host_kernel if large else small
+    if large:
+        return operation.host_kernel
+    # On scalars Python's operators are ten times as fast as ufuncs, and on arrays a little slower.
+    has_array = any(isinstance(spec, Spec) and spec.type is np.ndarray for spec in specs)
+    return operation.op.reference if has_array and operation.op.name in ARITHMETIC else small
 
 
 def _trace(name: str, position: int, *operands: Any) -> Any:
@@ -129,7 +132,7 @@ def binary(operation: TapeOperation, kernel: Kernel, general: Kernel) -> Callabl
             plan = Plan(op, specs, _kernel(operation, kernel, specs, large), large)
             floats = arrays[0].type is np.ndarray and arrays[0].shape and not large
             floats = floats and arrays[0].dtype.kind == "f"
-            if floats and (float in specs or int in specs) and op.name in _ARITHMETIC:
+            if floats and (float in specs or int in specs) and op.name in ARITHMETIC:
                 plan.constant = constants(arrays[0].dtype)
         if max(len(plans), len(plans[specs[0]])) ** 2 > 16 * _MOST_PLANS:
             plans.clear()

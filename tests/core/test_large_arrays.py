@@ -141,7 +141,7 @@ def test_the_pool_reuses_a_block_only_after_its_last_view_dies():
     assert not np.may_share_memory(view, other)
     address = view.ctypes.data - 8
     del view
-    assert pool.lend((9990,), dtype, 79920).ctypes.data == address
+    assert pool.lend((9990,), dtype, 80000).ctypes.data == address
 
 
 def test_the_pool_is_bounded():

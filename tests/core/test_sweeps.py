@@ -41,7 +41,7 @@ def check_random_layouts(seed, count):
         f, shape = FORMULAS[rng.integers(len(FORMULAS))], SHAPES[rng.integers(len(SHAPES))]
         dtype = rng.choice(list("fdD"))
         x, y = [operand(rng, shape, dtype, whole) for whole in rng.permutation([True, False])]
-        got, expected = sweeps.find(f, x, y)(x, y), f(x, y)
+        got, expected = sweeps.find(f, x, y)((x, y)), f(x, y)
         np.testing.assert_array_equal(got, expected, strict=True)
         if isinstance(f, np.ufunc):
             assert got.squeeze().strides == expected.squeeze().strides
@@ -63,7 +63,7 @@ def check_random_sums(seed, count):
         )
         axes = tuple([k for k in range(len(shape)) if rng.random() < 0.5])
         expected = (x * y).sum(axes, keepdims=True)
-        got = sweeps.find(np.multiply, x, y, onto=expected.shape)(x, y)
+        got = sweeps.find(np.multiply, x, y, onto=expected.shape)((x, y))
         np.testing.assert_array_equal(got, expected, strict=True)
         got = tape.tensor(x).sum(axes).numpy()
         np.testing.assert_array_equal(got, x.sum(axes), strict=True)
@@ -89,7 +89,7 @@ def test_every_ufunc_gives_numpys_bits(dtype):
         operands = (x, y)[: ufunc.nin]
         if sweep := sweeps.find(ufunc, *operands):
             with np.errstate(invalid="ignore"):
-                assert sweep(*operands).tobytes() == ufunc(*operands).tobytes(), ufunc
+                assert sweep(operands).tobytes() == ufunc(*operands).tobytes(), ufunc
             swept.add(ufunc)
     assert swept > {np.exp, np.log, np.tanh, np.sin, np.power, np.maximum, np.equal, np.sqrt}
 
