@@ -45,7 +45,7 @@ def _scores(group: Group) -> Any:
     reach, tokens = list(range(count)), []
     for k, (node, reads) in enumerate(zip(group.nodes, group.reads, strict=True)):
         token = _name_hash(node.op)
-        for operand in reads:
+        for operand, _, _, _ in reads:
             if (distance := k - position.get(operand, -_NEAR)) < _NEAR:
                 reach[k - distance] = k
                 token = (token * 31 + distance) & 0xFFFFFFFF

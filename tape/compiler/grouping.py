@@ -6,10 +6,21 @@ ready by then.
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
-from tape.compiler.nodes import GUARD, MAP, NUMBER, REDUCE, RESULT, WRITE, Flow, Node, strides_of
+from tape.compiler.nodes import (
+    GUARD,
+    MAP,
+    NUMBER,
+    REDUCE,
+    RESULT,
+    WRITE,
+    Flow,
+    Node,
+    Ref,
+    strides_of,
+)
 
 _LOOK_BACK = 8
 _FUSIBLE = MAP, REDUCE, WRITE, GUARD
@@ -18,8 +29,8 @@ _FUSIBLE = MAP, REDUCE, WRITE, GUARD
 @dataclass(slots=True)
 class Group:
     nodes: list[Node] = field(default_factory=list)
-    reads: list[list[Node]] = field(default_factory=list)
-    """For each node, the stored ones that it reads."""
+    reads: list[Sequence[Ref]] = field(default_factory=list)
+    """For each node, what it reads that is not inlined."""
     sizes: list[int] = field(default_factory=list)
     """For each node, its ops, with those inlined in it."""
 
@@ -35,12 +46,9 @@ def group(flow: Flow, inlined: Container[Node]) -> list[Group]:
         if node.kind is RESULT:
             made_in[node] = made_in[node.after]
             continue
-        if node.domain:
-            reads, apart, size = _walk(node, inlined)
-        else:
-            reads, apart, size = [ref[0] for ref in node.args if ref[0].kind is not NUMBER], [], 1
+        reads, apart, size = _walk(node, inlined) if node.domain else (node.args, (), 1)
         earliest = 0
-        for operand in reads:
+        for operand, _, _, _ in reads:
             if (index := made_in.get(operand, 0)) > earliest:
                 earliest = index
         for operand in apart:
@@ -62,13 +70,13 @@ def group(flow: Flow, inlined: Container[Node]) -> list[Group]:
         joined.reads.append(reads)
         joined.sizes.append(size)
         made_in[node] = index
-        for operand in reads:
+        for operand, _, _, _ in reads:
             if read_in.get(operand, -1) < index:
                 read_in[operand] = index
     return groups
 
 
-def _walk(node: Node, inlined: Container[Node]) -> tuple[list[Node], list[Node], int]:
+def _walk(node: Node, inlined: Container[Node]) -> tuple[Sequence[Ref], Sequence[Node], int]:
     """What a loop reads, the part of that which must be complete before it starts, and its ops."""
     reads, apart, dense = [], [], strides_of(node.domain)
     work, seen = [node], {node}
@@ -79,7 +87,7 @@ def _walk(node: Node, inlined: Container[Node]) -> tuple[list[Node], list[Node],
                     seen.add(operand)
                     work.append(operand)
             elif operand.kind is not NUMBER:
-                reads.append(operand)
+                reads.append(inner.args[position])
                 same = operand.kind is MAP and operand.domain == node.domain and strides == dense
                 if not same or offset or box or (inner.op == "take" and not position):
                     apart.append(operand)

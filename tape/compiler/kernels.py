@@ -134,7 +134,7 @@ def make_steps(groups: list[Group], inlined: Container[Node], outputs: list[Node
     shared = set(outputs)
     for group in groups:
         own = set(group.nodes)
-        shared.update([node for reads in group.reads for node in reads if node not in own])
+        shared.update([ref[0] for reads in group.reads for ref in reads if ref[0] not in own])
         shared.update([node.base for node in group.nodes if node.base is not None])
         shared.update([node.args[0][0] for node in group.nodes if node.op == "take"])
     loops: dict[Any, Loop] = {}
