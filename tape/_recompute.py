@@ -48,7 +48,7 @@ def recompute(f: Function) -> Function:
         if not (tapes := _open_tapes()):
             return f(*args, **kwargs)
         arguments = _synced((args, kwargs))
-        kept = {tape: _Kept(arguments, tape).load for tape in tapes}
+        kept = {tape: _Kept(arguments, tape) for tape in tapes}
         return _run_collapsed(op, call, arguments, kept)
 
     return wrapper
@@ -85,7 +85,7 @@ def iterate(step: Function, state: Any, n: int, checkpoints: int | None = None) 
             for tape, history in histories.items():
                 history.stack.append((i, _Kept(state, tape)))
             next_stop, free = i + _stride(n - i, free), free - 1
-        sources = {tape: functools.partial(history.state, i) for tape, history in histories.items()}
+        sources = {tape: _StateAt(history, i) for tape, history in histories.items()}
         state = _run_collapsed(op, functools.partial(advance, i), state, sources)
     return state
 
@@ -162,6 +162,18 @@ class _History:
         return state
 
 
+@dataclass(slots=True)
+class _StateAt:
+    history: _History
+    step: int
+
+    def load(self) -> Any:
+        return self.history.state(self.step)
+
+    def held(self) -> list[Any]:
+        return [value for _, state in self.history.stack for value in state.held()]
+
+
 class _Kept:
     """A nest of values, as they are now."""
 
@@ -177,6 +189,9 @@ class _Kept:
         if trace := recording.frame().trace:
             trace.forget()
         return nest.map_leaves(lambda x: x.revive() if type(x) is Traced else x, self.values)
+
+    def held(self) -> list[Any]:
+        return nest.leaves(self.values)
 
 
 def _open_tapes() -> list[GradientTape]:
@@ -202,7 +217,7 @@ def _argument(x: Any, locked_for: str | None = None) -> Any:
 
 
 def _run_collapsed(
-    op: Op, call: Function, arguments: Any, sources: Mapping[GradientTape, Callable[[], Any]]
+    op: Op, call: Function, arguments: Any, sources: Mapping[GradientTape, _Kept | _StateAt]
 ) -> Any:
     """`call(arguments)` as one entry on each tape. Its source gives the arguments again."""
     since, settings = next_id(), _Settings(np.getbufsize(), np.geterr())
@@ -216,8 +231,10 @@ def _run_collapsed(
             stretch, solo = Stretch(tape, since, outputs), recording.frame().solo is tape
             checksums = of_result, _saved_checksum(stretch)
             totals = (_totals(outputs), _totals(stretch.saved)) if tape.device else ()
-            replay = _Replay(op.name, call, source, argument_ids, checksums, totals, solo, settings)
-            stretch.collapse(op, replay)
+            replay = _Replay(
+                op.name, call, source.load, argument_ids, checksums, totals, solo, settings
+            )
+            stretch.collapse(op, replay, source.held)
     return result
 
 

@@ -68,7 +68,8 @@ def first_saved(calls: Iterable[Call]) -> list[list[Array]]:
     seen: dict[int, Array] = {}
     found = []
     for call in calls:
-        found.append(new := {id(a): a for a in arrays_in(saved_values(call)) if id(a) not in seen})
+        values = (*saved_values(call), *(call[3].held() if call[3] else ()))
+        found.append(new := {id(a): a for a in arrays_in(values) if id(a) not in seen})
         seen |= new
     return [list(new.values()) for new in found]
 

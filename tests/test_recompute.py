@@ -221,3 +221,12 @@ def test_a_second_run_may_catch_a_floating_point_error_as_the_first_did():
 
     with np.errstate(divide="raise"):
         assert_close(grad(recompute(f))(np.array([0.0, 1.0])), [3, 3])
+
+
+def test_nbytes_counts_what_is_kept_for_the_second_run():
+    with Tape() as t:
+        x = t.watch(np.ones(1000))
+        y = recompute(lambda x: np.tanh(np.tanh(x)))(x)
+        assert t.nbytes == x.nbytes
+        y = iterate(lambda i, s: np.tanh(s), y, 50, checkpoints=4)
+        assert t.nbytes == (1 + 4) * x.nbytes

@@ -60,6 +60,8 @@ class Detail:
     """The ids of the outputs, if there are several."""
     takes_dense: bool = False
     """Whether `joint` takes a list of the outputs' gradients as they are held, masks and all."""
+    held: Callable[[], list[Any]] = list
+    """Lists the values that `joint` keeps by itself."""
 
 
 SMALL_CALL, LARGE_CALL = Detail(large=False), Detail(large=True)

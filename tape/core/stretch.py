@@ -37,11 +37,17 @@ class Stretch:
                         work.append(source)
                     self.read[source] = shape, dtype
 
-    def collapse(self, op: Op, rule: Callable[[Any, Sequence[int], bool], Sequence[Any]]) -> None:
+    def collapse(
+        self,
+        op: Op,
+        rule: Callable[[Any, Sequence[int], bool], Sequence[Any]],
+        held: Callable[[], list[Any]],
+    ) -> None:
         """Make `rule(g, ids, exact)` the producer of the outputs, which must be new copies.
 
         It returns the gradient of each of `ids`. Unless `exact`, those include values that were
         made in the stretch and are still alive, which a second run may use or make again.
+        `held` lists the values that it keeps for that run.
         """
         tape, usage = self.tape, self.tape.usage
         older = [source for source in self.read if source < self.since]
@@ -59,7 +65,9 @@ class Stretch:
         ids, exact = older + alive, not alive
         edges = [(i, *self.read[i], _picker(k), ()) for k, i in enumerate(ids)]
         several = self.outputs if len(self.outputs) > 1 else ()
-        detail = Detail(False, lambda g: rule(g, ids, exact), (), (), several, takes_dense=True)
+        detail = Detail(
+            False, lambda g: rule(g, ids, exact), (), (), several, takes_dense=True, held=held
+        )
         entry = None, op, edges, NO_ATTRS, detail
         for output in self.outputs:
             usage.setdefault(output, 0)

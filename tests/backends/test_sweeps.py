@@ -131,7 +131,8 @@ PROGRAM = """
 import os
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
-from tests.core import test_large_arrays as programs, test_sweeps
+from tests.backends import test_sweeps
+from tests.core import test_large_arrays as programs
 
 if {native}:
     with ThreadPoolExecutor(3) as pool:
