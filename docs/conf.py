@@ -9,9 +9,8 @@ release = tape.__version__
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 nb_execution_mode = "off"
-smartquotes = False  # docstrings quote Python's strings
+smartquotes_action = "D"  # dashes only, as docstrings quote Python's strings
 myst_heading_anchors = 3
-myst_enable_extensions = ["dollarmath"]
 
 default_role = "literal"  # docstrings quote code as Markdown does
 autodoc_member_order = "bysource"

@@ -30,8 +30,8 @@ class TaylorResult:
     remainders: Vector
     """The same less what the gradient predicts, which falls as `h ** 2` if that is right."""
     rate: float
-    """The remainders' order at the shortest steps above rounding: 2 or more for a right gradient,
-    1 for a wrong one, and infinite if rounding is all that remains."""
+    """The remainders' order at the shortest steps above rounding. It is 2 or more for a right
+    gradient, 1 for a wrong one, and infinite if rounding is all that remains."""
 
     def __repr__(self) -> str:
         return f"TaylorResult(rate={self.rate:.2f})"
