@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tape.backends import Array, Shape
-from tape.core.recording import is_tracked
+from tape.backends import Array, Shape, is_half
 from tape.core.tensor import Tensor
 from tape.ops.arrays import asarray, cast, inexact
 from tape.ops.creation import stop_gradient
@@ -17,22 +16,28 @@ from tape.ops.reductions import axes_of, drop_axes, root
 from tape.ops.spectral import resolution, svdvals
 
 
+def _squares(x: Array) -> Array:
+    return np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
+
+
 def _euclidean(x: Array, axes: Shape, keepdims: Any) -> Array:
-    squares = np.square(x.real) + np.square(x.imag) if x.dtype.kind == "c" else np.square(x)
-    return root(np.sum(squares, axes, keepdims=keepdims))
+    return root(np.sum(_squares(x), axes, keepdims=keepdims))
 
 
 def scaled_norm(x: Array, axes: Shape) -> Array:
     """The Euclidean norm, scaled so that no square overflows or vanishes."""
+    if is_half(x.dtype):
+        return cast(scaled_norm(cast(x, np.float32), axes), x.dtype)
     largest = np.max(np.abs(stop_gradient(x)), axes, keepdims=True, initial=0)
-    scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
+    limit = float(np.finfo(x.dtype).max) ** (2 / 3)  # the gradient is scaled too, and needs room
+    scale = np.clip(largest, 1 / limit, limit)
     return drop_axes(scale * _euclidean(x / scale, axes, True), axes)
 
 
 def _of_vectors(x: Array, ord: Any, axes: Shape, keepdims: Any) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
-    varies = isinstance(ord, Tensor) and is_tracked(ord)  # then 1 and 2 are powers like any other
+    varies = isinstance(ord, Tensor)  # it may need a gradient, at 1 and 2 as elsewhere
     if ord is None or (ord == 2 and not varies):
         return _euclidean(x, axes, keepdims)
     sizes = np.abs(x)
@@ -43,7 +48,9 @@ def _of_vectors(x: Array, ord: Any, axes: Shape, keepdims: Any) -> Array:
     if ord == 0 or (ord == 1 and not varies):
         return np.sum(sizes if ord == 1 else x != 0, axes, sizes.dtype, keepdims=keepdims)
     power = cast(asarray(ord), sizes.dtype)
-    total = np.sum(keep(sizes, sizes != 0) ** power, axes, keepdims=keepdims)
+    # Through `abs`, a square would lose its curvature at 0.
+    terms = _squares(x) ** (power / 2) if ord == 2 else keep(sizes, sizes != 0) ** power
+    total = np.sum(terms, axes, keepdims=keepdims)
     return keep(total, total != 0) ** (1 / power)
 
 

@@ -118,3 +118,13 @@ def test_a_matrix_that_is_not_square_raises_what_numpy_raises(name):
 @pytest.mark.parametrize("norm", [np.linalg.norm, np.linalg.vector_norm])
 def test_a_vector_norm_is_differentiable_in_its_order(norm, order):
     check_gradients(lambda x, p: norm(x, ord=p), np.array([0.5, -2, 1.5]), order, order=2)
+
+
+def test_a_variable_can_be_the_order_of_a_norm():
+    x, order = np.array([3.0, 0, 4]), tape.Variable(2.0)
+    with tape.Tape() as t:
+        length = np.linalg.norm(tape.tensor(x), order)
+    slope = (9 * np.log(3) + 16 * np.log(4)) / 10 - 2.5 * np.log(5)
+    assert_close(t.gradient(length, order), slope)
+    curvature = tape.hessian(lambda x: np.linalg.norm(x, order))(x)
+    assert_close(curvature, (np.eye(3) - np.outer(x, x) / 25) / 5)

@@ -174,3 +174,14 @@ def test_at_into_a_plain_array_is_loud():
 def test_zeros_make_no_kink_in_a_length_that_is_not_zero():
     check_gradients(np.hypot.reduce, np.array([0.0, 3, 0, 4]), order=2)
     check_gradients(np.hypot.reduce, np.array([0.0, 0, 3, 4]), order=2)
+
+
+@pytest.mark.parametrize("size", [2.0**-1070, 1.0, 2.0**1020])
+def test_a_length_and_its_gradient_span_the_range_of_floats(size):
+    length, pullback = tape.vjp(np.hypot.reduce, np.array([3, 4]) * size)
+    assert length == 5 * size
+    assert_allclose(pullback(100.0)[0], [60, 80])
+
+
+def test_a_length_in_half_precision_is_summed_in_single():
+    assert np.hypot.reduce(tape.tensor(np.ones(300 * 300, np.float16))) == 300
