@@ -3,6 +3,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture import providers
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile(
@@ -10,6 +11,10 @@ settings.register_profile(
 )
 settings.register_profile("thorough", max_examples=300, **_COMMON)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# Hypothesis also draws the literals of whatever modules a worker has imported so far, which would
+# make a seeded run depend on how the tests were shared out.
+providers.is_local_module_file = lambda path: False
 
 # The collector would otherwise keep going through every module and test, none of which can die.
 gc.set_threshold(50_000)

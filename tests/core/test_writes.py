@@ -218,5 +218,5 @@ def test_add_at_broadcasts_a_row_of_values():
 
 @pytest.mark.parametrize("join", [np.concatenate, np.stack])
 def test_a_join_does_not_broadcast_to_out(join):
-    with pytest.raises(ValueError, match="wrong shape"):
+    with pytest.raises(ValueError, match="output array has shape"):
         join([tape.tensor([1.0])], out=tape.tensor(np.zeros((2, 1, 1))))

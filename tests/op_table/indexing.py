@@ -56,6 +56,8 @@ def add_in_place(x, key, value):
 
 def add_at(x, key, value):
     y = np.exp(x)
+    if isinstance(y, np.ndarray):  # NumPy misreads a value that it must broadcast into a vector
+        value = np.broadcast_to(value, y[key].shape)
     np.add.at(y, key, value)
     return y * y
 

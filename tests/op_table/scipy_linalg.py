@@ -101,9 +101,9 @@ def double_logm(a):
     return linalg.logm(a.astype(np.promote_types(a.dtype, float))).astype(a.dtype)
 
 
-def unsigned_eigh(a, lower):
-    """The signs of SciPy's eigenvectors flip under the smallest change."""
-    w, v = linalg.eigh(a, lower=lower)
+def unsigned_eigh(*matrices, **options):
+    """The signs of SciPy's eigenvectors flip under the smallest change, as of precision."""
+    w, v = linalg.eigh(*matrices, **options)
     return w, v * v
 
 
@@ -152,7 +152,7 @@ ROWS = [
     row(linalg.pinv, rectangle(rtol=(None, 0.4), atol=(None, 0.1), return_rank=EITHER)),
     row(linalg.lstsq, fitted),
     row(unsigned_eigh, hermitian_problem),
-    row(linalg.eigh, generalised_problem, variant="-generalised"),
+    row(unsigned_eigh, generalised_problem, variant="-generalised", covers=(linalg.eigh,)),
     row(linalg.eigvalsh, some_eigenvalues),
     row(sorted_eig, lambda pick: args(matrix(pick, spread)), covers=(linalg.eig,)),
     row(sorted_eigvals, lambda pick: args(matrix(pick, spread)), covers=(linalg.eigvals,)),
