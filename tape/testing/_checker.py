@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from tape.core.recording import no_recording
 from tape.errors import TapeError, describe
 from tape.testing._blame import suspects
 from tape.testing._diagnosis import hint, report
-from tape.testing._differences import noise, scales
+from tape.testing._differences import noise, residues, scales
 from tape.testing._judge import Fault, Verdict, find_fault
 from tape.testing._power import warn_if_powerless
 from tape.testing._problem import (
@@ -138,6 +138,8 @@ class _Checker:
             names = problem.inputs.names + [f"seed{len(path) + 1}_of_{n}" for n in space.names]
             derivative = partial(_derivative, mode, f, len(points))
             inner = self.problem(derivative, points + seeds, names, "derivative")
+            if mode == "reverse":
+                inner = replace(inner, residue=residues(inner.y, scales(problem.inputs, problem.x)))
             if failure := self.run(inner, derivative, points + seeds, order - 1, (mode, *path)):
                 return failure
         return None

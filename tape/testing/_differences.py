@@ -45,6 +45,18 @@ def scales(space: Space, x: Vector) -> Vector:
     return np.where(np.isfinite(sizes), np.ldexp(0.5, np.frexp(sizes)[1]), 0)
 
 
+def residues(gradient: Vector, sizes: Vector) -> Vector:
+    """A bound on each element of a gradient that is only rounding beside the others; else 0.
+
+    Such an element can vary smoothly, and its own derivative is then rounding of another size.
+    """
+    effects = np.nan_to_num(abs(gradient) * sizes, posinf=0)
+    rounding = 8 * EPSILON * effects.max(initial=0)
+    only_rounding = (sizes > 0) & (effects < rounding)
+    bounds: Vector = np.divide(rounding, sizes, np.zeros_like(sizes), where=only_rounding)
+    return bounds
+
+
 def bands(direction: Vector) -> Iterator[Vector]:
     """A direction, and then its far smaller elements by themselves, lest the others drown them."""
     for _ in range(_MOST_BANDS):
@@ -191,7 +203,7 @@ class Balance:
     """Weights under which each element of a result counts alike, and a verdict on their sum."""
 
     def __init__(self, line: Line, estimate: Estimate, signs: Vector) -> None:
-        slack = estimate.slack()
+        slack = estimate.slack() + line.problem.residue
         slack[slack == 0] = slack.max(initial=0) or TOLERANCE**2 * line.reach
         least = slack.min(initial=np.inf)
         self.weights = signs * (least / slack)

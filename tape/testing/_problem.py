@@ -101,6 +101,8 @@ class Problem:
     y: Vector
     run: Callable[[Vector], list[Any]]
     claims_at: Callable[[Vector], Sequence[Claim]]
+    residue: Vector | float = 0.0
+    """How much of each element of `y` may be the rounding of terms that have cancelled."""
 
     def at(self, x: Vector) -> Vector:
         """The function's value, or NaNs if `x` is outside its domain."""

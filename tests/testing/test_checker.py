@@ -314,3 +314,11 @@ def test_the_warning_of_no_power_points_at_the_call():
 def test_large_results_constants_and_infinite_bounds_raise_no_alarm():
     check_gradients(lambda a, unused, top: [1e13 * np.minimum(a, top), 1e20], X, X, np.inf)
     check_gradients(lambda x: 0 if x < 0 else x, -1.0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_gradient_that_is_only_rounding_has_no_wrong_derivative(seed):
+    """The one query sees one key, so its weight is 1, and the gradient of each is a residue."""
+    rng = np.random.default_rng(seed)
+    q, k, v = rng.uniform(-2, 2, (2, 1, 2)), *rng.uniform(-2, 2, (2, 3, 2))
+    check_gradients(lambda *xs: tape.nn.attention(*xs, causal=True), q, k, v, order=2, seed=seed)
