@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tape.backends import Array, Shape, is_half, kind_of
 from tape.backends.halves import in_float32, sum_in_float32
+from tape.core import shortcuts
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation, primitive
 from tape.core.table import ops
@@ -21,6 +22,9 @@ from tape.ops.storing import as_mask, store
 @primitive(Kind.LINEAR)
 def sum(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     return sum_in_float32(x, axis, dtype, keepdims)
+
+
+_sum = shortcuts.linear(sum)
 
 
 @primitive(Kind.LINEAR)
@@ -80,7 +84,7 @@ def sum_(
     if where is not True:
         x = cast(keep(x, mask_of(x, where)), x.dtype)
     dtype = None if dtype is None else np.dtype(dtype)
-    total = sum(x, axis=axes_of(x, axis), keepdims=bool(keepdims), dtype=dtype)
+    total = _sum(x, axis=axes_of(x, axis), keepdims=bool(keepdims), dtype=dtype)
     if initial is not None:
         total = total + cast(asarray(initial), total.dtype)
     return store(out, total)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tape.backends import Array, Shape
-from tape.core import storage
+from tape.core import shortcuts, storage
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.core.table import ops
@@ -38,7 +38,12 @@ def diagonal(x: Array, *, offset: int) -> Array:
     return x.diagonal(offset, -2, -1)
 
 
+_reshape, _transpose = shortcuts.linear(reshape), shortcuts.linear(transpose)
+
+
 def as_shape(shape: Any) -> Shape:
+    if type(shape) is tuple:
+        return tuple(map(operator.index, shape))
     if isinstance(shape, int | np.integer) or getattr(shape, "ndim", 1) == 0:
         return (operator.index(shape),)
     return tuple(map(operator.index, shape))
@@ -79,7 +84,7 @@ def reshape_(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = Non
     x, shape = asarray(a), as_shape(shape)
     if order != "C" and _is_fortran(x, order):
         return reshape_(x.T, shape[::-1], copy=copy).T
-    result = reshape(fresh_copy(x, "C") if copy else x, shape=shape)
+    result = _reshape(fresh_copy(x, "C") if copy else x, shape=shape)
     if copy is False and x.size and not np.may_share_memory(result, x):
         raise ValueError("Unable to avoid creating a copy while reshaping.")
     return result
@@ -91,10 +96,10 @@ def ravel(a: Any, order: Any = "C") -> Array:
     if isinstance(x, Tensor):
         storage.of(x)  # closes any gaps between the examples of a vmap
     if order in ("K", "k"):
-        x = transpose(x, axes=axis_order(np.empty_like(x._data if isinstance(x, Tensor) else x)))
+        x = _transpose(x, axes=axis_order(np.empty_like(x._data if isinstance(x, Tensor) else x)))
     elif _is_fortran(x, order):
         x = x.T
-    return reshape(x if x.flags.c_contiguous else ops.copy(x, order="C"), shape=(-1,))
+    return _reshape(x if x.flags.c_contiguous else ops.copy(x, order="C"), shape=(-1,))
 
 
 @implements(np.transpose)
@@ -103,8 +108,8 @@ def transpose_(a: Any, axes: Any = None) -> Array:
     if axes is None:
         if not x.ndim:
             return x if is_scalar(x) else x[...]
-        return transpose(x, axes=tuple(range(x.ndim - 1, -1, -1)))
-    return transpose(x, axes=normalize_axis_tuple(as_shape(axes), x.ndim))
+        return _transpose(x, axes=tuple(range(x.ndim - 1, -1, -1)))
+    return _transpose(x, axes=normalize_axis_tuple(as_shape(axes), x.ndim))
 
 
 @implements(np.swapaxes)
@@ -113,14 +118,14 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
     axes = list(range(x.ndim))
     i, j = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
     axes[i], axes[j] = j, i
-    return transpose(x, axes=tuple(axes))
+    return _transpose(x, axes=tuple(axes))
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Any, /) -> Array:
-    if (x := asarray(x)).ndim < 2:
-        raise ValueError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
-    return swapaxes(x, -1, -2)
+    if (ndim := (x := asarray(x)).ndim) < 2:
+        raise ValueError(f"Input array must be at least 2-dimensional, but it is {ndim}")
+    return _transpose(x, axes=(*range(ndim - 2), ndim - 1, ndim - 2))
 
 
 @implements(np.moveaxis)
@@ -131,7 +136,9 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
         raise ValueError("`source` and `destination` must have the same number of elements")
     moved = dict(zip(places, sources, strict=True))
     others = (axis for axis in range(x.ndim) if axis not in sources)
-    return transpose(x, axes=tuple(moved[i] if i in moved else next(others) for i in range(x.ndim)))
+    return _transpose(
+        x, axes=tuple(moved[i] if i in moved else next(others) for i in range(x.ndim))
+    )
 
 
 @implements(np.rollaxis)
@@ -145,13 +152,13 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
 @implements(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Array:
     x = asarray(a)
-    return reshape(x, shape=outline(x).squeeze(axis).shape)
+    return _reshape(x, shape=outline(x).squeeze(axis).shape)
 
 
 @implements(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Array:
     x = as_ndarray(asarray(a))
-    return reshape(x, shape=np.expand_dims(outline(x), axis).shape)
+    return _reshape(x, shape=np.expand_dims(outline(x), axis).shape)
 
 
 @implements(np.broadcast_to)
@@ -206,7 +213,7 @@ def _at_least(function: Any) -> None:
         arrays = [asarray(a) for a in arys]
         shapes = [function(outline(x)).shape for x in arrays]
         results = [
-            x if x.shape == s else reshape(x, shape=s) for x, s in zip(arrays, shapes, strict=True)
+            x if x.shape == s else _reshape(x, shape=s) for x, s in zip(arrays, shapes, strict=True)
         ]
         return results[0] if len(results) == 1 else tuple(results)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -170,7 +169,7 @@ class Tape(Block):
             return
         recorder.consumed = True  # first, so that no interrupt leaves half a tape to be asked again
         try:
-            with recording.inside(replace(recording.without(recorder), quiet=True)):
+            with recording.inside(recording.without(recorder, quiet=True)):
                 yield
         finally:
             recorder.clear()

@@ -47,7 +47,7 @@ def pooled(ufunc: np.ufunc) -> Kernel:
         else:
             second: Any = (y.shape, y.strides, y.dtype) if type(y) is np.ndarray else type(y)
             sweep, plan = _plans(ufunc, first, second)
-        if sweep is not None and (out := sweep(operands)) is not None:
+        if sweep is not None and (out := sweep(operands, None, ufunc)) is not None:
             return out
         if plan is None:
             return ufunc(*operands)
@@ -151,8 +151,14 @@ def power(x: Array, y: Array) -> Array:
     if not is_small_whole(y) or x.dtype.char not in "fd" or (y != 2 and x.size < LARGE):
         return _power(x, y)
     sweep = None if y == 2 else sweeps.find(operator.pow, x, y)
-    result = sweep and sweep((x, y))
+    result = sweep and sweep((x, y), None, np.power)
     return by_squaring(x, y, _reciprocal, _square, _multiply) if result is None else result
+
+
+@lru_cache(maxsize=16)
+def _row(length: int, dtype: DType, value: float, spelling: str) -> Array:
+    """The spelling tells 0.0 from -0.0."""
+    return np.full(length, value, dtype)
 
 
 def _with_row_for_scalar(ufunc: np.ufunc) -> Kernel:
@@ -161,7 +167,7 @@ def _with_row_for_scalar(ufunc: np.ufunc) -> Kernel:
 
     def extreme(x: Array, y: Array) -> Array:
         if type(y) in (int, float) and x.size >= LARGE and x.dtype.kind == "f" and x.shape[-1] > 32:
-            y = np.full(x.shape[-1], y, x.dtype)
+            y = _row(x.shape[-1], x.dtype, y, repr(y))
         return kernel(x, y)
 
     return extreme

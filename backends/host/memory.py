@@ -46,6 +46,8 @@ class Pool:
         self.most_idle_bytes = most_idle_bytes
         self.held_bytes = self.idle_bytes = self.peak_bytes = 0
         self._idle: defaultdict[int, list[_Block]] = defaultdict(list)
+        self._freed: set[int] = set()  # sizes of which a block was given back to the system
+        self._regretted_bytes = 0  # and was then needed again
         self._lent: dict[int, tuple[weakref.ref[Any], _Block, int]] = {}
 
     @property
@@ -59,6 +61,7 @@ class Pool:
             self.idle_bytes -= size
         except IndexError:
             self.held_bytes += size
+            self._regretted_bytes += size * (size in self._freed)
             self._make_room()
             block = _Block.aligned(size)
         array = np.ndarray(shape, dtype, block, 0, strides)
@@ -75,9 +78,14 @@ class Pool:
             self._idle[size].append(block)
 
     def _make_room(self) -> None:
-        """Free idle blocks, so that the pool holds at most a quarter more than was ever in use."""
-        self.peak_bytes = max(self.peak_bytes, self.lent_bytes)
-        allowed = min(self.peak_bytes * 5 // 4 - self.lent_bytes, self.most_idle_bytes * 3 // 4)
+        """Free idle blocks, so that the pool holds a quarter more than was ever in use.
+
+        A loop whose phases need different sizes would then free and fault the same blocks for
+        ever. It gets the room that it has shown a need for, up to twice that peak.
+        """
+        peak = self.peak_bytes = max(self.peak_bytes, self.lent_bytes)
+        room = min(peak * 5 // 4 + self._regretted_bytes, 2 * peak)
+        allowed = min(room - self.lent_bytes, self.most_idle_bytes * 3 // 4)
         for size, blocks in list(self._idle.items()):
             while self.idle_bytes > allowed:
                 try:
@@ -86,6 +94,7 @@ class Pool:
                     break
                 self.idle_bytes -= size
                 self.held_bytes -= size
+                self._freed.add(size)
 
 
 _POOL = Pool(_MOST_IDLE_BYTES)

@@ -1,6 +1,7 @@
 """Sums over short axes, where NumPy's own loop is several times slower than BLAS."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,12 @@ _LONGEST_RUN = 256
 
 
 def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
-    if x.size >= LARGE and (swept := _swept(x, axis, dtype)) is not None:
+    if x.size < LARGE:
+        return sum_in_float32(x, axis, dtype, keepdims)
+    sweep, report = _plan(x.shape, x.strides, x.dtype, axis, dtype)
+    if sweep is not None and (swept := sweep((x, None), None, report)) is not None:
         return swept if keepdims else swept.squeeze(axis)[()]
-    if x.size < LARGE or dtype is not None or not _suits_blas(x, axis):
+    if dtype is not None or not _suits_blas(x, axis):
         return sum_in_float32(x, axis, dtype, keepdims)
     first, last = axis[0], axis[-1] + 1
     before, run, after = map(math.prod, (x.shape[:first], x.shape[first:last], x.shape[last:]))
@@ -41,12 +45,16 @@ def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     return out
 
 
-def _swept(x: Array, axis: Shape, dtype: Any) -> Array | None:
-    if not axis or not in_c_order(x.shape, x.strides) or 0 in x.strides:
-        return None
-    onto = tuple([1 if k in axis else n for k, n in enumerate(x.shape)])
-    sweep = sweeps.find(_as, x, x.dtype if dtype is None else dtype, onto=onto)
-    return sweep and sweep((x, None))
+@lru_cache(maxsize=1024)
+def _plan(
+    shape: Shape, strides: Shape, given: DType, axis: Shape, dtype: Any
+) -> tuple[sweeps.Sweep | None, Kernel]:
+    sweep = None
+    if axis and in_c_order(shape, strides) and 0 not in strides:
+        onto = tuple([1 if k in axis else n for k, n in enumerate(shape)])
+        wanted = sweeps.layout_of(given if dtype is None else dtype)
+        sweep = sweeps.plan(_as, onto, (shape, strides, given), wanted)
+    return sweep, lambda x, _: np.add.reduce(x, axis, dtype)
 
 
 def _as(x: Term, dtype: DType) -> Term:

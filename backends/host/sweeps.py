@@ -2,12 +2,13 @@
 
 Note [Sweeps]
 NumPy runs a ufunc on one core, and each in a formula over all of memory. A *sweep* calls the same
-inner loops, so its values are NumPy's, but a tile at a time, on the threads of NumPy's BLAS. Those
-spin between its calls, and would take the cores from any threads of ours.
+inner loops, but a tile at a time, and on the threads of NumPy's BLAS. So its values are NumPy's to
+the bit, except for sums and for the functions that `native/sweep.py` takes from glibc.
 
 The driver, `native/sweep.c`, is the same for every formula: it is compiled on first use, and kept
 on disk. Where that fails, or a sweep declines, the caller runs NumPy's own ufuncs. So it does
-after a floating-point error, which NumPy then reports in its own way.
+after a floating-point error, which NumPy then reports in its own way. The sweep's result still
+stands, since `recompute` must get the same bits again while errors are ignored.
 """
 
 from __future__ import annotations
@@ -53,31 +54,34 @@ class Sweep:
         new = [allocator(shape, t, order and strides_in(order, shape, t)) for t in formula.dtypes]
         self.new, self.new_mask = new[0], new[1] if len(new) > 1 else None
 
-    def __call__(self, operands: tuple[Any, ...], out: Array | None = None) -> Any:
+    def __call__(self, operands: tuple[Any, ...], out: Array = None, report: Any = None) -> Any:
         """The result, or None if it declines. A formula with a mask gives a pair.
 
-        `out` may be one of the operands. Errors on the way into it are not reported.
+        `out` may be one of the operands. `report` is NumPy's way to compute it, for its errors.
         """
         program, run, _, numbers, constants = self.formula
+        arrays = operands
         for k, dtype in numbers:
-            operands = (*operands[:k], np.asarray(operands[k], dtype), *operands[k + 1 :])
+            arrays = (*arrays[:k], np.asarray(arrays[k], dtype), *arrays[k + 1 :])
         if self.new_mask is not None:
             pair = self.new(), self.new_mask()
-            return pair if _passes(run(program, pair + operands + constants)) else None
+            return pair if run(program, pair + arrays + constants) >= 0 else None
         result = self.new() if out is None else out
-        status = run(program, (result,) + operands + constants)
-        return result if not status or (status > 0 if result is out else _passes(status)) else None
+        status = run(program, (result,) + arrays + constants)
+        return result if not status or passes(status, report, operands) else None
 
     def fits(self, array: Array) -> bool:
         """Whether `array` can take the result."""
         return bool(array.shape == self.shape and array.dtype == self.dtype)
 
 
-def _passes(status: int) -> bool:
-    if status <= 0:
-        return not status
-    handling: Any = np.geterr()
-    return all(handling[name] == "ignore" for bit, name in enumerate(_ERRORS) if status >> bit & 1)
+def passes(status: int, report: Any, operands: tuple[Any, ...]) -> bool:
+    """Whether a driver has run. If it met errors that matter, `report` meets them again."""
+    if status > 0 and report is not None:
+        handling: Any = np.geterr()
+        if any(handling[name] != "ignore" for bit, name in enumerate(_ERRORS) if status >> bit & 1):
+            report(*operands)
+    return status >= 0
 
 
 def find(function: Callable[..., Any], *operands: Any, onto: Shape | None = None) -> Sweep | None:
@@ -91,7 +95,7 @@ def find(function: Callable[..., Any], *operands: Any, onto: Shape | None = None
 def apply(function: Callable[..., Any], *operands: Any) -> Array:
     """`function(*operands)`, by a sweep if possible."""
     sweep = find(function, *operands)
-    result = sweep and sweep(operands)
+    result = sweep and sweep(operands, None, function)
     return function(*operands) if result is None else result
 
 
@@ -123,6 +127,17 @@ def accumulate(total: Array, part: Array, subtract: bool) -> None:
         total -= part
     else:
         total += part
+
+
+def _add_where(total: Any, part: Any, mask: Any, subtract: bool) -> Any:
+    return (np.subtract if subtract else np.add)(total, np.where(mask, part, 0))
+
+
+def accumulate_where(total: Array, part: Array, mask: Array, subtract: bool) -> bool:
+    """`accumulate` for the elements that `mask` selects, if one sweep can do it."""
+    operands = total, part, mask, subtract
+    sweep = find(_add_where, *operands) if total.size >= FEWEST else None
+    return sweep is not None and sweep.fits(total) and sweep(operands, total) is not None
 
 
 @lru_cache(maxsize=4096)

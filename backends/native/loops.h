@@ -1,9 +1,7 @@
 /* The inner loops that NumPy does not lend, with its calling convention. */
 
-#include <stdint.h>
 #include <string.h>
 
-typedef intptr_t size;
 typedef __uint128_t pair __attribute__((aligned(8)));
 
 #define LOOP(name) int name(void *context, char *const *at, const size *n, const size *by, void *aux)
@@ -39,6 +37,38 @@ MOVES(uint8_t, 1)
 MOVES(uint32_t, 4)
 MOVES(uint64_t, 8)
 MOVES(pair, 16)
+
+#ifdef __AVX2__
+/* A function from libmvec, as the context. Every element goes through it, the last ones too, so
+   that equal arguments give equal results. Its sines and cosines can pass 1, so those are cut. */
+#define VECTOR_MATHS(NAME, T, ARITY, BOUNDED)                                               \
+    LOOP(NAME) {                                                                            \
+        typedef T V __attribute__((vector_size(32), aligned(sizeof(T))));                   \
+        enum { LANES = 32 / sizeof(T) };                                                    \
+        V (*const f)(V, V) = context, x[2];                                                 \
+        for (size done = 0; done < *n; done += LANES) {                                     \
+            const size count = MIN(LANES, *n - done);                                       \
+            for (size k = 0; k < ARITY; k++) {                                              \
+                const char *from = at[k] + done * by[k];                                    \
+                if (count == LANES && by[k] == sizeof(T)) x[k] = *(const V *)from;          \
+                else for (size i = 0; i < LANES; i++)                                       \
+                    x[k][i] = *(const T *)(from + MIN(i, count - 1) * by[k]);               \
+            }                                                                               \
+            V y = f(x[0], x[ARITY - 1]);                                                    \
+            if (BOUNDED) EACH(LANES) y[i] = y[i] > 1 ? 1 : y[i] < -1 ? -1 : y[i];           \
+            char *to = at[ARITY] + done * by[ARITY];                                        \
+            if (count == LANES && by[ARITY] == sizeof(T)) *(V *)to = y;                     \
+            else for (size i = 0; i < count; i++) ITEM(T, to, by[ARITY]) = y[i];            \
+        }                                                                                   \
+        return 0;                                                                           \
+    }
+
+VECTOR_MATHS(float32_of_1, float, 1, 0)
+VECTOR_MATHS(float32_of_2, float, 2, 0)
+VECTOR_MATHS(float64_of_1, double, 1, 0)
+VECTOR_MATHS(float64_of_2, double, 2, 0)
+VECTOR_MATHS(float64_bounded, double, 1, 1)
+#endif
 
 /* The casts that lose nothing. */
 #define CAST(NAME, FROM, TO)                                                          \

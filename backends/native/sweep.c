@@ -1,10 +1,6 @@
 /* Runs a list of elementwise loops over arrays that broadcast. See Note [Sweeps]. */
 
-#include <fenv.h>
 #include <stdlib.h>
-
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 enum {
     MOST_AXES = 8,
@@ -12,24 +8,13 @@ enum {
     SHORT_ROW = 48,  /* shorter rows are packed together, to be worth a call */
     SHARE = 16384,   /* the fewest elements that are worth a thread */
     SUM_LANES = 16,  /* the same for any number of threads, so that a sum always rounds alike */
-    ALIGNED = 0x100, WRITEABLE = 0x400, DECLINED = -1,
 };
-
-/* The start of NumPy's PyArrayObject. */
-typedef struct {
-    char head[OBJECT_HEAD];
-    char *data;
-    int ndim;
-    const size *shape, *strides;
-    void *base, *dtype;
-    int flags;
-} array;
 
 /* `sweep.py` writes these. The slots are the results, then the inputs, then temporaries. */
 typedef struct { size item, place; } slot;
 typedef struct { LOOP((*run)); void *context, *aux; size count, slots[4]; } step;
 typedef struct {
-    int (*pool)(int, void *, void *, int), (*pool_size)(void);
+    pool pool;
     size sums; /* the last slot is summed into the one result, which is in C order */
     size results, arrays, slots, steps;
     slot slot[]; /* and then the steps */
@@ -47,7 +32,6 @@ typedef struct {
     operand *operands;
     size ndim, shape[MOST_AXES], total, tile, grain, lanes, workers;
     size lanes_apart; /* in bytes, if each lane has sums of its own */
-    char *taken;
     int packs, errors;
 } job;
 
@@ -84,7 +68,8 @@ static void fold(const job *j, char *to, const void *from, size n, size rows) {
     else fold8(to, by[0], by[1], from, n, rows);
 }
 
-static void fold_packed(const job *j, size apart, size start, size stop, const char *from) {
+static void fold_packed(const job *j, size lane, size start, size stop, const char *from) {
+    const size apart = lane * j->lanes_apart;
     for (size n; start < stop; start += n, from += n * j->p->slot->item) {
         const size rows = rows_between(j, start, stop);
         fold(j, locate(j, j->operands, start) + apart, from, j->shape[0], rows);
@@ -107,7 +92,8 @@ static void run_steps(const program *p, char *const *at, size *by, size n) {
     }
 }
 
-static void run_lane(const job *j, size lane) {
+static void run_lane(void *argument, i8 lane, i8 worker) {
+    job *j = argument;
     const program *p = j->p;
     const size width = j->shape[0], grains = (j->total + j->grain - 1) / j->grain;
     const size stop = MIN(grains * (lane + 1) / j->lanes * j->grain, j->total);
@@ -117,6 +103,7 @@ static void run_lane(const job *j, size lane) {
     char *at[p->slots];
     size by[p->slots];
     for (size k = p->arrays; k < p->slots; k++) at[k] = scratch[k - first];
+    take_errors();
     for (size start = grains * lane / j->lanes * j->grain; start < stop;) {
         const size span = j->packs ? j->tile / width * width : width - start % width;
         const size n = MIN(p->slots > p->arrays ? MIN(span, j->tile) : span, stop - start);
@@ -131,48 +118,19 @@ static void run_lane(const job *j, size lane) {
         size rows = j->ndim > 1 && !j->packs && n == width ? rows_between(j, start, stop) : 1;
         for (; rows; rows--, start += n) {
             run_steps(p, at, by, n);
-            if (p->sums && j->packs) fold_packed(j, lane * j->lanes_apart, start, start + n, at[last]);
+            if (p->sums && j->packs) fold_packed(j, lane, start, start + n, at[last]);
             else if (p->sums) fold(j, at[0], at[last], n, 1);
             for (size k = 0; rows > 1 && k < p->arrays; k++) at[k] += j->operands[k].strides[1];
         }
     }
+    report_errors(&j->errors);
 }
 
-/* ---- One thread ---- */
+/* ---- All lanes ---- */
 
-/* The floating-point errors since the last call, as NumPy numbers them. */
-static int take_errors(void) {
-    const int kinds[] = {FE_DIVBYZERO, FE_OVERFLOW, FE_UNDERFLOW, FE_INVALID};
-    const int raised = fetestexcept(kinds[0] | kinds[1] | kinds[2] | kinds[3]);
-    int errors = 0;
-    for (int bit = 0; bit < 4; bit++) errors |= (raised & kinds[bit] ? 1 : 0) << bit;
-    if (raised) feclearexcept(raised);
-    return errors;
-}
-
-typedef struct { job *j; size worker; } share;
-
-/* Its own lanes first, which it may have in cache. Then, from the end, those not yet begun. */
-static void *run_share(const share *own) {
-    job *j = own->j;
-    const size start = j->lanes * own->worker / j->workers;
-    const size count = j->lanes * (own->worker + 1) / j->workers - start;
-    take_errors();
-    for (size k = 0; k < j->lanes; k++) {
-        const size lane = k < count ? start + k : (start + count - 1 - k + j->lanes) % j->lanes;
-        if (!__atomic_test_and_set(j->taken + lane, __ATOMIC_RELAXED)) run_lane(j, lane);
-    }
-    __atomic_fetch_or(&j->errors, take_errors(), __ATOMIC_RELAXED);
-    return 0;
-}
-
-static void run_lanes(job *j) {
-    char taken[j->lanes];
-    share shares[j->workers];
-    j->taken = memset(taken, 0, sizeof taken);
-    for (size k = 0; k < j->workers; k++) shares[k] = (share){j, k};
-    if (j->workers > 1) j->p->pool(j->workers, run_share, shares, sizeof(share));
-    else run_share(shares);
+static int run(job *j) {
+    run_lanes(j->p->pool, j->workers, j->lanes, run_lane, j);
+    return j->errors;
 }
 
 /* Lanes take whole slices along the slowest axis if it is kept, and else have sums of their own. */
@@ -182,13 +140,13 @@ static int run_sums(job *j, size count) {
     char *const sums = memset(out->data, 0, bytes);
     if (out->strides[slowest]) {
         j->grain = j->total / j->shape[slowest];
-        return run_lanes(j), j->errors;
+        return run(j);
     }
     j->lanes = MAX(MIN(MIN(j->total / SHARE, j->total / count / 8), SUM_LANES), 1);
     j->workers = MIN(j->workers, j->lanes);
     j->lanes_apart = (bytes + 127) / 64 * 64;
     if (!(out->data = calloc(j->lanes, j->lanes_apart))) return DECLINED;
-    run_lanes(j);
+    run(j);
     for (size lane = 0; lane < j->lanes; lane++) {
         const void *part = out->data + lane * j->lanes_apart;
         if (item == 4) fold4(sums, 4, 0, part, count, 1);
@@ -226,8 +184,10 @@ static int arrange(job *j, const array *const *arrays, const array *guide) {
     for (size a = 0; a < count; a++) {
         const size length = length_along(guide, order[a]), last = j->ndim - 1;
         int joins = last >= 0;
-        for (size k = 0; joins && k < j->p->arrays; k++)
-            joins = stride_along(arrays[k], order[a]) == j->operands[k].strides[last] * j->shape[last];
+        for (size k = 0; joins && k < j->p->arrays; k++) {
+            const size next = j->operands[k].strides[last] * j->shape[last];
+            joins = stride_along(arrays[k], order[a]) == next;
+        }
         j->total *= length;
         if (joins) { j->shape[last] *= length; continue; }
         if (j->ndim == MOST_AXES) return 0;
@@ -240,7 +200,8 @@ static int arrange(job *j, const array *const *arrays, const array *guide) {
 
 static int fits(const array *x, const array *guide) {
     for (size back = 1; back <= x->ndim; back++)
-        if (length_along(x, back) != 1 && length_along(x, back) != length_along(guide, back)) return 0;
+        if (length_along(x, back) != 1 && length_along(x, back) != length_along(guide, back))
+            return 0;
     return x->flags & ALIGNED;
 }
 
@@ -260,13 +221,12 @@ static int clashes(const job *j, size input) {
            memcmp(both[0]->strides, both[1]->strides, j->ndim * sizeof(size));
 }
 
-/* `tuple` holds the arrays. Returns NumPy's flags for floating-point errors, or DECLINED. */
-int sweep(const program *p, const char *tuple) {
+int sweep(const program *p, const tuple *given) {
     const array *arrays[p->arrays], *guide = 0;
     operand operands[p->arrays];
-    job j = {.p = p, .operands = memset(operands, 0, sizeof operands), .total = 1, .workers = 1};
+    job j = {.p = p, .operands = memset(operands, 0, sizeof operands), .total = 1};
     for (size k = 0; k < p->arrays; k++) {
-        arrays[k] = ((const array *const *)(tuple + TUPLE_HEAD))[p->slot[k].place];
+        arrays[k] = given->items[p->slot[k].place];
         if (!k || (p->sums && elements(arrays[k]) >= elements(guide))) guide = arrays[k];
     }
     for (size k = 0; k < p->arrays; k++)
@@ -279,14 +239,15 @@ int sweep(const program *p, const char *tuple) {
         for (size axis = 1; axis < j.ndim; axis++)
             x->even &= x->strides[axis] == x->strides[axis - 1] * j.shape[axis - 1];
         if (k >= p->results && clashes(&j, k)) return DECLINED;
-        if (k < p->results && !p->sums && (!x->strides[0] || (j.packs && !x->even))) return DECLINED;
+        const int written_in_place = x->strides[0] && (x->even || !j.packs);
+        if (k < p->results && !p->sums && !written_in_place) return DECLINED;
     }
     size widest = 1;
     for (size k = 0; k < p->slots; k++) widest = MAX(widest, p->slot[k].item);
     j.tile = TILE_BYTES / widest;
     j.grain = j.ndim > 1 && j.shape[0] <= j.tile ? j.shape[0] : 64;
-    if (p->pool) j.workers = MAX(MIN(j.total / SHARE, p->pool_size()), 1);
+    j.workers = workers_in(p->pool, j.total / SHARE);
     j.lanes = j.workers > 1 ? 4 * j.workers : 1;
     if (p->sums) return run_sums(&j, elements(arrays[0]));
-    return run_lanes(&j), j.errors;
+    return run(&j);
 }

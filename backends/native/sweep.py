@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import os
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from importlib import resources
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tape.backends.native import blas, toolchain
+from tape.backends.native import drivers, toolchain
 from tape.backends.protocol import DType
 
-_NUMPY_ABI = 0x2000000
+_SLOW = {
+    *("exp2", "expm1", "log2", "log1p", "tan", "sinh", "cosh", "tanh", "hypot"),
+    *("arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"),
+}
+_SLOW_IN_DOUBLE = {"exp", "log", "sin", "cos"}
 _CAPSULE = b"numpy_1.24_ufunc_call_info"
 _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -39,36 +40,48 @@ class _CallInfo(ctypes.Structure):
 
 @cache
 def _library() -> toolchain.Library | None:
-    abi = np._core._multiarray_umath._get_ndarray_c_version()  # type: ignore[attr-defined]
-    if os.environ.get("TAPE_SWEEPS") == "0" or abi != _NUMPY_ABI:
-        return None
-    heads = f"enum {{ OBJECT_HEAD = {object.__basicsize__}, TUPLE_HEAD = {tuple.__basicsize__} }};"
-    here = resources.files(__package__)
-    source = here.joinpath("loops.h").read_text() + here.joinpath("sweep.c").read_text()
-    try:
-        return toolchain.load([(heads + source, False)])[0]
-    except toolchain.NoCompilerError:
-        return None
+    return drivers.load(toolchain.text_of("loops.h", "sweep.c"))
 
 
 @cache
-def runner() -> Callable[[bytes, tuple[Any, ...]], int] | None:
-    """What runs a program on a tuple of arrays, or None if it cannot be had here."""
-    if (library := _library()) is None:
-        return None
-    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.py_object)
-    return signature(library.address("sweep"))
+def runner() -> drivers.Driver | None:
+    """What runs a program, or None if it cannot be had here."""
+    library = _library()
+    return None if library is None else drivers.entry(library, "sweep")
 
 
 @cache
 def ufunc_loop(ufunc: Any, operands: tuple[Any, ...]) -> Loop:
-    """NumPy's own loop for these dtypes or types of number. Raises if it has none to lend."""
+    """The loop for these dtypes or types of number. Raises if NumPy has none to lend."""
     dtypes, capsule = ufunc._resolve_dtypes_and_context((*operands, None))
+    if faster := _vector_loop(ufunc, dtypes):
+        return faster
     ufunc._get_strided_loop(capsule)
     info = _CallInfo.from_address(_open_capsule(capsule, _CAPSULE))
     if info.needs_python:
         raise TypeError(f"The loop of {ufunc.__name__} calls Python.")
     return Loop(tuple(info.addresses), dtypes, capsule)
+
+
+def _vector_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Loop | None:
+    """Without AVX-512, NumPy takes most transcendental functions one element at a time.
+
+    glibc's are 2 to 25 times as fast, and within 4 ulp, as NumPy's own vector forms are.
+    """
+    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    if not features.get("AVX2") or features.get("AVX512_SKX"):
+        return None
+    name, single = ufunc.__name__, dtypes[0].char == "f"
+    if dtypes[0].char not in "fd" or name not in (_SLOW if single else _SLOW | _SLOW_IN_DOUBLE):
+        return None
+    symbol = f"_ZGVdN{8 if single else 4}{'v' * ufunc.nin}_{name.replace('arc', 'a')}{'f' * single}"
+    form = "bounded" if name in ("sin", "cos") else f"of_{ufunc.nin}"
+    try:
+        function = ctypes.cast(getattr(toolchain.vector_maths(), symbol), ctypes.c_void_p)
+        loop = own_loop(f"{dtypes[0]}_{form}", dtypes)
+    except AttributeError:
+        return None
+    return loop._replace(addresses=(loop.addresses[0], function.value or 0, 0))
 
 
 @cache
@@ -87,11 +100,9 @@ def assemble(
     steps: Sequence[tuple[Loop, Sequence[int]]],
 ) -> bytes:
     """A `program`. Each array comes with its place in the tuple that the runner is given."""
-    found = blas.find()
-    words = [found.pool, found.pool_size] if found else [0, 0]
-    words += [sums, results, len(arrays), len(arrays) + len(temporaries), len(steps)]
+    words = [sums, results, len(arrays), len(arrays) + len(temporaries), len(steps)]
     for dtype, place in [*arrays, *[(dtype, 0) for dtype in temporaries]]:
         words += [dtype.itemsize, place]
     for loop, slots in steps:
         words += [*loop.addresses, len(slots), *slots, *[0] * (4 - len(slots))]
-    return struct.pack(f"{len(words)}n", *words)
+    return drivers.plan(words)

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
+from importlib import resources
 from pathlib import Path
 
 from tape.backends.native import blas, disk_cache
@@ -69,6 +70,19 @@ class Library:
         return ctypes.cast(self.handle[name], ctypes.c_void_p).value or 0
 
 
+@cache
+def text_of(*names: str) -> str:
+    """Some C files of this package."""
+    return "\n".join(resources.files(__package__).joinpath(name).read_text() for name in names)
+
+
+def typed(name: str, c_type: str) -> str:
+    """A file that is written for a type `T`, and gives each `NAME` that type's as a suffix."""
+    return (
+        f"#define T {c_type}\n#define NAME(f) f##_{c_type}\n{text_of(name)}#undef T\n#undef NAME\n"
+    )
+
+
 def find_compiler() -> Compiler:
     """The one that `CC` names, or else the first of the usual ones."""
     asked = os.environ.get("CC")
@@ -97,7 +111,7 @@ def processor() -> str:
 
 
 @cache
-def _vector_maths() -> ctypes.CDLL | None:
+def vector_maths() -> ctypes.CDLL | None:
     with suppress(OSError):
         return ctypes.CDLL("libmvec.so.1")
     return None
@@ -106,7 +120,7 @@ def _vector_maths() -> ctypes.CDLL | None:
 def has_vector_form(function: str, dtype: str, arity: int) -> bool:
     """Whether glibc has it for whole vectors. Older releases have few."""
     name = f"_ZGV{'b' if _IS_X86 else 'n'}N{4 if dtype == 'f4' else 2}{'v' * arity}_{function}"
-    return hasattr(_vector_maths(), name)
+    return hasattr(vector_maths(), name)
 
 
 def _command(compiler: Compiler, fuses: bool) -> list[str]:

@@ -1,6 +1,8 @@
 /* The helpers that expressions call, for C and CUDA C alike. */
 
 #define ARITHMETIC(T, f, C)                                                                       \
+    /* A sine from a vector routine can pass 1 by rounding. */                                    \
+    INLINE T bounded_##T(T y) { return y > 1 ? 1 : y < -1 ? -1 : y; }                             \
     INLINE T remainder_##T(T a, T b) {                                                            \
         T r = fmod##f(a, b);                                                                      \
         return r == 0 ? copysign##f((T)0, b) : (r < 0) != (b < 0) ? r + b : r;                    \

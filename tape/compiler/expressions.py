@@ -40,6 +40,7 @@ _TESTS = {
 _TEMPLATES: dict[str, dict[str, str]] = {
     **_TESTS,
     **{op: {"f": name + "{f}({all})"} for op, name in (LIBM | _INSTRUCTIONS).items()},
+    **{name: {"f": "bounded_{T}(" + name + "{f}({0}))"} for name in ("sin", "cos")},
     "copy": {_REAL + "cV": "{0}"},
     "cast": {_REAL + "cV": "{0}"},
     "where": {_REAL + "c": "{0} ? {1} : {2}"},

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import repeat, starmap
 from typing import Any
 
@@ -12,7 +11,16 @@ import numpy as np
 
 from tape.backends import HOST_TYPES, SHORT_BUFFER, Array, sweeps
 from tape.core import fusion, recording, storage
-from tape.core.gradient_tape import ELEMENT, Call, Detail, Edge, Entry, GradientTape, expand
+from tape.core.gradient_tape import (
+    ELEMENT,
+    LARGE_CALL,
+    Call,
+    Detail,
+    Edge,
+    Entry,
+    GradientTape,
+    expand,
+)
 from tape.core.op import Kind, Part
 from tape.core.pending import Pending
 from tape.core.saved import as_array, as_tensor
@@ -55,8 +63,8 @@ def _walked(
     consume: bool,
     goes_on: bool,
 ) -> Iterator[Walk]:
-    frame = recording.without(tape) if consume else recording.frame()
-    frame = replace(frame, quiet=True, device=tape.device or frame.device)
+    device = tape.device or recording.frame().device
+    frame = recording.without(tape if consume else None, quiet=True, device=device)
     space = VSpace(recorded=frame.is_active)
     with tape.held_still(), recording.inside(frame), np.errstate(all="ignore"):
         np.setbufsize(SHORT_BUFFER)  # errstate restores it
@@ -210,6 +218,15 @@ class Walk:
             g = self.space.simplify(g)
         if detail is not None and detail.joint is not None:
             self._step_joint(value_id, edges, detail, g)
+        elif (
+            g is not None
+            and op.name == "matmul"
+            and detail is LARGE_CALL
+            and not self.space.recorded
+        ):
+            for source, shape, dtype, rule, (other,) in edges:
+                part = fusion.multiplied(rule, g, self.space.clean(g), as_array(other))
+                self.pending.add(source, shape, dtype, part)
         elif g is not None:
             lifted = self.space.recorded or (detail is not None and detail.large)
             if len(edges) > 1:

@@ -1,7 +1,8 @@
-"""An elementwise rule on large arrays as one sweep, which also adds to the input's gradient.
+"""Rules on large raw arrays, run on the host's tuned kernels without being given Tensors.
 
-Each function returns None if there is no such sweep. `spare` says that the memory of `g` is no
-longer needed, and may take the result.
+An elementwise rule becomes one sweep, which also adds to the input's gradient. Those functions
+return None if there is no such sweep. `spare` says that the memory of `g` is no longer needed, and
+may take the result.
 """
 
 from __future__ import annotations
@@ -10,7 +11,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from tape.backends import Shape, sweeps
+import numpy as np
+
+from tape.backends import HOST, Array, Shape, sweeps
+from tape.core.table import ops
 from tape.core.vspace import Dense, Masked
 
 Rule = Callable[..., Any]
@@ -57,6 +61,22 @@ def added(total: Dense, rule: Rule, g: Dense, saved: Sequence[Any], spare: bool)
     else:
         total.mask = None
     return total
+
+
+class _Factor(np.ndarray[Any, Any]):
+    def __matmul__(self, other: Any) -> Any:
+        return ops.matmul.host_kernel(self.view(np.ndarray), other.view(np.ndarray))
+
+    def __mul__(self, other: Any) -> Any:
+        return ops.multiply.host_kernel(self.view(np.ndarray), other.view(np.ndarray))
+
+
+def multiplied(rule: Rule, g: Dense, values: Array, other: Array) -> Dense:
+    """What a rule of `matmul` makes of the `values` of `g`."""
+    result = rule(np.asarray(values).view(_Factor), other.view(_Factor))
+    part = Dense(result, owned=HOST.is_whole(result))
+    part.negated = g.negated
+    return part
 
 
 @cache

@@ -9,8 +9,9 @@ from tape.backends import HOST_TYPES, Array, DType, Shape
 from tape.backends.halves import FLOAT32
 from tape.core.gradient_tape import Call, Entry, expand
 from tape.core.table import ops
-from tape.core.vspace import Dense, Indexed, VSpace, as_dense
+from tape.core.vspace import Dense, Indexed, VSpace, as_dense, small_fit
 
+_BARE = HOST_TYPES | {type(None)}
 _LENDERS = frozenset({"getitem", "reshape", "strided", "transpose"})
 """Views whose gradient is the same view of their input's gradient."""
 
@@ -48,9 +49,12 @@ class Pending:
             apart = space.own(space.nothing(shape, dtype, True, part.values), order)
             space.add_indexed(apart, part)
             part = apart
-        elif total is None and type(part) in HOST_TYPES and part.shape == shape:
-            if part.dtype is dtype:
+        elif type(part) in HOST_TYPES and part.dtype is dtype:
+            if total is None and part.shape == shape:
                 self.totals[source] = part
+                return
+            if type(total) in _BARE and (fit := small_fit(part.shape, shape, dtype)):
+                self.totals[source] = fit(part) if total is None else total + fit(part)
                 return
         g = as_dense(part)
         if g.mask is not None and source not in self.inner:

@@ -234,9 +234,9 @@ def unrecorded(sealed: tuple[Recorder, ...] = ()) -> Frame:
     return replace(frame(), recorders=(), quiet=True, sealed=sealed, exits=None)
 
 
-def without(recorder: Recorder) -> Frame:
+def without(recorder: Recorder | None, **changes: Any) -> Frame:
     now = frame()
-    return replace(now, recorders=tuple(r for r in now.recorders if r is not recorder))
+    return replace(now, recorders=tuple([r for r in now.recorders if r is not recorder]), **changes)
 
 
 def including(recorder: Recorder) -> Frame:
@@ -282,7 +282,7 @@ def paused(only: Recorder | None) -> Iterator[None]:
     """A block that one recorder, or with None every recorder, does not see."""
     outer = frame()
     recorders = outer.recorders if only is None else (only,)
-    inner = unrecorded() if only is None else replace(without(only), quiet=True)
+    inner = unrecorded() if only is None else without(only, quiet=True)
     if generator := recorders and _generator_entering():
         inner = replace(inner, loans=(*outer.loans, *[(generator, r) for r in recorders]))
     for recorder in recorders:

@@ -18,13 +18,13 @@ import numpy as np
 
 from tape.backends import HOST_TYPES, LARGE, DeviceArray, Kernel, is_half
 from tape.core import storage
-from tape.core.gradient_tape import ELEMENT, NO_ATTRS, SMALL_CALL
+from tape.core.gradient_tape import ELEMENT, LARGE_CALL, NO_ATTRS, SMALL_CALL
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation
 from tape.core.plans import ARITHMETIC, Plan, Spec, array_spec, constants, tensor_spec
 from tape.core.recording import check_unrecorded, frame
 from tape.core.symbols import SYMBOLS
-from tape.core.tensor import Tensor, current, next_id, wrap
+from tape.core.tensor import Tensor, current, is_inexact, next_id, wrap
 
 _NUMBERS = (HOST_TYPES - {np.ndarray, np.object_}) | {float, int, bool}
 """Not `complex`: `1j * np.float64(2)` is Python's product, and gives no NumPy scalar."""
@@ -215,6 +215,37 @@ def binary(operation: TapeOperation, kernel: Kernel, general: Kernel) -> Callabl
         out._tags = tape.tags
         if len(tape.dead) > plan.patience:
             tape.prune()
+        return out
+
+    return call
+
+
+def linear(operation: TapeOperation) -> Callable[..., Any]:
+    """A linear op of one input, such as a reshape or a sum. Its rule saves no value."""
+    op, kernel = operation.op, operation.host_kernel
+
+    def call(x: Any, /, **attrs: Any) -> Any:
+        if not isinstance(x, Tensor) or (now := frame()).watchful:
+            return operation(x, **attrs)
+        if x._storage is not None:
+            x._storage.sync(x)
+        elif op.view:
+            storage.of(x)
+        a, tape = x._data, now.solo
+        if type(a) is not np.ndarray or (x._tags and (tape is None or x._id not in tape.usage)):
+            return operation(x, **attrs)
+        out = wrap(c := kernel(a, **attrs))
+        if op.view:
+            storage.link(out, x, storage.NO_KEY)
+        if x._tags and is_inexact(c.dtype):
+            rule: Any = op.rules[0]
+            edge = x._id, a.shape, a.dtype, rule.function, rule.arguments(0, (a,), attrs, (), id)
+            tape.usage[x._id] += 1
+            tape.usage[out._id], out._tags = 1, tape.tags
+            large = LARGE_CALL if a.size >= LARGE else None
+            tape.producers[out._id] = None, op, [edge], attrs, large
+            if len(tape.dead) > (0 if large else 64):
+                tape.prune()
         return out
 
     return call

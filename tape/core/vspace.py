@@ -12,7 +12,8 @@ that merely came out of arithmetic is not marked: `sqrt(x) ** 2` at 0 stays a lo
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from tape.core.tensor import Tensor, current, wrap
 from tape.core.window import Window
 
 _BOOL = np.dtype(bool)
+_GLANCE = 128  # elements of a mask, which mostly show that it holds both values
 
 
 class Indexed:
@@ -140,6 +142,8 @@ class VSpace:
         if isinstance(mask, Tensor):
             mask = None if mask._tags else current(mask)
         if mask is not None and type(mask) in HOST_TYPES and _may_look():
+            if mask.size >= LARGE and 0 < np.count_nonzero(mask.flat[:_GLANCE]) < _GLANCE:
+                return g
             kept = np.count_nonzero(mask) if mask.shape else int(mask)
             if kept == mask.size:
                 g.mask, g.dirty = None, False
@@ -187,9 +191,7 @@ class VSpace:
             return array
         if self.recorded or math.prod(shape) >= LARGE:
             return ops.broadcast_to(array, shape=shape)
-        full = np.empty(shape, array.dtype)  # three times as fast to make as a broadcast view
-        full[...] = array
-        return full
+        return _repeated(shape, array)
 
     def add(self, total: Dense, g: Dense) -> Dense:
         """The sum of two projected gradients, in the memory of one of them if it is ours."""
@@ -199,6 +201,9 @@ class VSpace:
         if total.dirty and g.dirty and total.mask is g.mask:
             return total.like(combine(total.values, g.values))
         self.clean(total)
+        if g.dirty and total.owned and total.mask is None and not self.recorded:
+            if sweeps.accumulate_where(total.values, g.values, g.mask, combine is ops.subtract):
+                return total
         self.clean(g)
         if not total.owned or (self.recorded and not (total.lent or total.borrowed)):
             mask = None if total.mask is None or g.mask is None else total.mask | g.mask
@@ -312,6 +317,27 @@ def _fits(array: Array | None, order: Shape) -> bool:
     return bool(data.transpose(order).flags.c_contiguous)
 
 
+@lru_cache(maxsize=4096)
+def small_fit(given: Shape, shape: Shape, dtype: DType) -> Callable[[Array], Array] | None:
+    """What `project` would do to a plain array, if that is small and it takes one step."""
+    if max(math.prod(given), math.prod(shape)) >= LARGE or dtype.itemsize == 2:
+        return None
+    if given == shape:
+        return identity
+    if not (axes := _stretched_axes(given, shape)):
+        return partial(_repeated, shape) if len(given) <= len(shape) else None
+    keepdims = len(given) == len(shape)
+    fits = np.empty(given, bool).all(axes, keepdims=keepdims).shape == shape
+    return partial(np.add.reduce, axis=axes, keepdims=keepdims) if fits else None
+
+
+def _repeated(shape: Shape, array: Array) -> Array:
+    full = np.empty(shape, array.dtype)  # three times as fast to make as a broadcast view
+    full[...] = array
+    return full
+
+
+@lru_cache(maxsize=4096)
 def _stretched_axes(full: Shape, shape: Shape) -> Shape:
     """The axes of `full` along which an array of `shape` was repeated."""
     extra = len(full) - len(shape)

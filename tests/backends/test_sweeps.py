@@ -20,6 +20,11 @@ FORMULAS = [
     lambda x, y: np.where(x == y, 0, y),
     lambda x, y: np.where(abs(x) > 1, x, y * y),
 ]
+TRANSCENDENTAL = [
+    *(np.exp, np.exp2, np.expm1, np.log, np.log2, np.log1p, np.hypot),
+    *(np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2),
+    *(np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh),
+]
 SHAPES = [(40000,), (9000, 3), (700, 47), (600, 48), (9, 3001), (2000, 3, 3), (5, 1, 70, 2, 65)]
 
 
@@ -82,16 +87,71 @@ def test_a_long_sum_in_single_precision_is_accurate():
 
 
 @pytest.mark.parametrize("dtype", "fd")
-def test_every_ufunc_gives_numpys_bits(dtype):
+def test_every_ufunc_gives_numpys_bits_or_is_transcendental_and_within_4_ulp(dtype):
     x, y = np.random.default_rng(0).uniform(0.1, 0.9, (2, 20001)).astype(dtype)
     swept = set()
     for ufunc in {f for f in vars(np).values() if isinstance(f, np.ufunc) and f.nin <= 2}:
         operands = (x, y)[: ufunc.nin]
         if sweep := sweeps.find(ufunc, *operands):
             with np.errstate(invalid="ignore"):
-                assert sweep(operands).tobytes() == ufunc(*operands).tobytes(), ufunc
+                got, expected = sweep(operands), ufunc(*operands)
+                if ufunc in TRANSCENDENTAL:
+                    exact = ufunc(*[x.astype(np.longdouble) for x in operands]).astype(dtype)
+                    np.testing.assert_array_max_ulp(got, exact, 4)
+                else:
+                    assert got.tobytes() == expected.tobytes(), ufunc
             swept.add(ufunc)
     assert swept > {np.exp, np.log, np.tanh, np.sin, np.power, np.maximum, np.equal, np.sqrt}
+
+
+def outcome(ufunc, operands):
+    """The result as an array, and the errors that were reported."""
+    errors = set()
+    with np.errstate(all="call", under="ignore", call=lambda error, _: errors.add(error)):
+        return np.asarray(ufunc(*operands)), errors
+
+
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize("ufunc", TRANSCENDENTAL, ids=lambda ufunc: ufunc.__name__)
+def test_special_arguments_give_numpys_values_and_errors_wherever_they_stand(ufunc, dtype):
+    info = np.finfo(dtype)
+    sizes = np.array([0, info.smallest_subnormal, 1, 2, 1000, info.max, np.inf, np.nan], dtype)
+    for value in [*sizes, *-sizes]:
+        for other in [value, 0.5][: ufunc.nin]:
+            x = np.full(2 * sweeps.FEWEST + 5, value, dtype)
+            operands = (x, other)[: ufunc.nin]
+            expected, errors = outcome(ufunc, operands)
+            for view in (slice(None), slice(None, None, -2)):
+                got, ours = outcome(ufunc, (tape.tensor(x)[view], *operands[1:]))
+                np.testing.assert_allclose(got[0], expected[0], 5 * info.eps, info.tiny)
+                assert np.isnan(got[0]) or np.signbit(got[0]) == np.signbit(expected[0])
+                np.testing.assert_array_equal(got, got[0])
+                assert ours == errors, value
+
+
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize("compiled", [False, True])
+def test_vector_maths_keeps_bounds_and_whole_logarithms(dtype, compiled):
+    def f(angles, tens, twos):
+        return np.sin(angles), np.cos(angles), np.tanh(angles), np.log10(tens), np.log2(twos)
+
+    near = np.linspace(-0.1, 0.1, 20001)[:, None] ** 3 + np.pi / 2 * np.arange(-9, 30)
+    whole = np.arange(20000) % 10
+    arguments = [tape.tensor(x, dtype) for x in (near, 10.0**whole, 2.0**whole)]
+    f = tape.function(f) if compiled else f
+    f(*arguments)
+    *bounded, of_tens, of_twos = map(np.asarray, f(*arguments))
+    assert [abs(y).max() for y in bounded] == [1, 1, 1]
+    np.testing.assert_array_equal(of_tens, np.log10(arguments[1].numpy()))
+    np.testing.assert_array_equal(of_twos, whole)
+
+
+def test_a_warning_does_not_change_the_bits_that_recompute_compares():
+    x = np.linspace(0, 9, 50_000)
+    f = tape.recompute(lambda x: np.exp(np.log(x))[1:])
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
+        slopes = tape.grad(lambda x: f(x).sum())(x)
+    np.testing.assert_allclose(slopes[1:], 1)
 
 
 @pytest.mark.parametrize("at", [0, -1])
@@ -131,9 +191,10 @@ PROGRAM = """
 import os
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
-from tests.backends import test_sweeps
+from tests.backends import test_products, test_sweeps
 from tests.core import test_large_arrays as programs
 
+test_products.check_random_products(1, 2)
 if {native}:
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(test_sweeps.check_random_layouts, range(10, 13), [25] * 3))
@@ -150,7 +211,7 @@ else:
 
 
 @pytest.mark.parametrize(
-    "setting", [{"OPENBLAS_NUM_THREADS": "2"}, {"CC": "false"}, {"TAPE_SWEEPS": "0"}], ids=str
+    "setting", [{"OPENBLAS_NUM_THREADS": "2"}, {"CC": "false"}, {"TAPE_PLAIN_NUMPY": "1"}], ids=str
 )
 def test_with_threads_and_without_sweeps(setting):
     program = PROGRAM.format(native="OPENBLAS_NUM_THREADS" in setting)

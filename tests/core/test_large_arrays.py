@@ -8,7 +8,7 @@ import pytest
 import scipy.linalg
 
 import tape
-from tape.backends.host import elementwise, sweeps
+from tape.backends.host import elementwise, reductions, sweeps
 from tape.backends.host.memory import LARGE, Pool
 from tape.scipy.linalg import solve_triangular
 from tape.testing import check_gradients
@@ -28,6 +28,7 @@ def each_path(request, monkeypatch):
 def forget_plans():
     sweeps.plan.cache_clear()
     elementwise._plans.cache_clear()
+    reductions._plan.cache_clear()
 
 
 def stencil(u, c):
@@ -142,6 +143,17 @@ def test_the_pool_reuses_a_block_only_after_its_last_view_dies():
     address = view.ctypes.data - 8
     del view
     assert pool.lend((9990,), dtype, 80000).ctypes.data == address
+
+
+def test_a_loop_of_phases_with_different_sizes_comes_to_reuse_its_blocks():
+    pool, dtype, blocks = Pool(1 << 24), np.dtype(np.uint8), []
+    for size in [4 << 16, 3 << 16] * 4:
+        blocks.append(pool.lend((size,), dtype, size).base)
+    assert blocks[-1] is blocks[-3]
+    assert blocks[-2] is blocks[-4]
+    for size in list(range(1 << 16, 4 << 16, 1 << 13)) * 3:
+        pool.lend((size,), dtype, size)
+        assert pool.held_bytes <= 2 * pool.peak_bytes
 
 
 def test_the_pool_is_bounded():

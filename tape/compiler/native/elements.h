@@ -16,18 +16,7 @@ typedef union word {
 /* A kernel runs rows `lo` to `hi`, if it is tiled, and `first` says that its lane has just begun.
    It returns 0, or one more than the number of the check that failed. */
 #define KERNEL(name) i8 name(const word *restrict w, i8 lo, i8 hi, int first)
-#define INLINE static inline __attribute__((always_inline))
 #define INFINITY __builtin_inff()
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
-
-#if defined(__AVX512F__)
-#define VECTOR_BYTES 64
-#elif defined(__AVX__)
-#define VECTOR_BYTES 32
-#else
-#define VECTOR_BYTES 16
-#endif
 
 #define REAL(T, f, I, C)                                                                          \
     typedef T T##v __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));     \

@@ -1,19 +1,12 @@
 /* Runs a table of kernel calls. `table.py` writes the tables, and describes their format. */
 
-#include <pthread.h>
-
 typedef KERNEL((*kernel));
-
-typedef struct {
-    const word *band;
-    i8 worker, workers;
-    char *taken; /* a flag for each lane */
-} share;
 
 enum { POOL, POOL_SIZE, THREADS, LANES, UNITS, TILE, STEPS, HEADER };
 
 /* See Note [Bands]. A tile's scratch memory, which alone moves with the units, is the worker's. */
-static void run_lane(const word *band, i8 lane, i8 worker) {
+static void run_lane(void *job, i8 lane, i8 worker) {
+    const word *band = job;
     i8 lanes = band[LANES].i8, units = band[UNITS].i8, tile = band[TILE].i8;
     i8 start = units * lane / lanes, stop = units * (lane + 1) / lanes;
     for (i8 lo = start; lo < stop; lo += tile) {
@@ -32,39 +25,10 @@ static void run_lane(const word *band, i8 lane, i8 worker) {
     }
 }
 
-/* Its own lanes first, whose rows it may have in cache. Then, from the end, those not yet begun. */
-static void *run_share(void *argument) {
-    const share *own = argument;
-    const i8 lanes = own->band[LANES].i8;
-    const i8 start = lanes * own->worker / own->workers;
-    const i8 count = lanes * (own->worker + 1) / own->workers - start;
-    for (i8 k = 0; k < lanes; k++) {
-        i8 lane = k < count ? start + k : (start + count - 1 - k + lanes) % lanes;
-        if (!__atomic_test_and_set(own->taken + lane, __ATOMIC_RELAXED))
-            run_lane(own->band, lane, own->worker);
-    }
-    return 0;
-}
-
-/* OpenBLAS's threads spin between its calls, and would take the cores from any of ours. So where
-   it has a pool, that runs our kernels too, with as many threads as the user now allows it. */
 KERNEL(run_band) {
-    int (*pool)(int, void *, void *, int) = w[POOL].at, (*pool_size)(void) = w[POOL_SIZE].at;
-    const i8 workers = pool ? MAX(MIN(w[THREADS].i8, pool_size()), 1) : w[THREADS].i8;
-    char taken[w[LANES].i8];
-    __builtin_memset(taken, 0, sizeof taken);
-    share shares[workers];
-    for (i8 k = 0; k < workers; k++) shares[k] = (share){w, k, workers, taken};
-    if (pool && workers > 1) {
-        pool(workers, run_share, shares, sizeof(share));
-        return 0;
-    }
-    pthread_t threads[workers];
-    i8 started = 1;
-    while (started < workers && !pthread_create(threads + started, 0, run_share, shares + started))
-        started++;
-    run_share(shares);
-    while (--started) pthread_join(threads[started], 0);
+    const pool p = {w[POOL].at, w[POOL_SIZE].at};
+    const i8 workers = p.run ? workers_in(p, w[THREADS].i8) : w[THREADS].i8;
+    run_lanes(p, workers, w[LANES].i8, run_lane, (void *)w);
     return 0;
 }
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from tape.backends.native.toolchain import has_vector_form
+from tape.backends.native.toolchain import has_vector_form, text_of, typed
 from tape.compiler.expressions import LIBM, headers
 from tape.compiler.kernels import Loop
 from tape.compiler.native.loops import INLINE_FUNCTIONS, loop_source
@@ -101,7 +101,7 @@ def _divide(texts: list[str], most: int) -> list[list[str]]:
 def _file(bodies: list[str]) -> str:
     code = "\n".join(f"KERNEL(k{k}) {{\n{body}\nreturn 0;\n}}\n" for k, body in enumerate(bodies))
     words = set(re.findall(r"[A-Za-z_]\w+", code))
-    parts = [headers("numbers.h", "native/elements.h", "arithmetic.h")]
+    parts = [text_of("basics.h"), headers("numbers.h", "native/elements.h", "arithmetic.h")]
     parts += [
         f"typedef struct {{ u1 bytes[{itemsize(w)}]; }} {w};"
         for w in sorted(words)
@@ -113,15 +113,16 @@ def _file(bodies: list[str]) -> str:
     parts += [headers("native/elimination.h")] * ("eliminate" in words)
     for dtype, suffix in (("f4", "f"), ("f8", "")):
         parts += [_declaration(f, dtype, suffix) for f in LIBM.values() if f + suffix in words]
-        if f"product_{dtype}" in words:
-            names = f"#define T {dtype}\n#define V {dtype}v\n#define NAME(f) f##_{dtype}"
-            parts += names, headers("native/product.h"), "#undef T\n#undef V\n#undef NAME"
+        parts += [typed("product.h", dtype)] * (f"product_{dtype}" in words)
     return "\n".join([*parts, code])
 
 
 def _declaration(function: str, dtype: str, suffix: str) -> str:
     arity = 1 + (function in _BINARY)
-    vector = ', simd("notinbranch")' * has_vector_form(function + suffix, dtype, arity)
+    exact = function == "log10"  # its vector form misses whole results, as for 1000
+    vector = ', simd("notinbranch")' * (
+        not exact and has_vector_form(function + suffix, dtype, arity)
+    )
     signature = f"{dtype} {function}{suffix}({', '.join([dtype] * arity)})"
     return f"__attribute__((const, nothrow{vector})) {signature};"
 
@@ -130,4 +131,5 @@ def _declaration(function: str, dtype: str, suffix: str) -> str:
 def runtime() -> tuple[str, bool]:
     """The file that walks a table. It is told where Python keeps a tuple's items and an array's."""
     where = f"enum {{ TUPLE_ITEMS = {tuple.__basicsize__}, ARRAY_DATA = {object.__basicsize__} }};"
-    return f"{where}\n{headers('numbers.h', 'native/elements.h', 'native/runtime.c')}", False
+    own = headers("numbers.h", "native/elements.h", "native/runtime.c")
+    return "\n".join([where, text_of("basics.h", "lanes.h"), own]), False

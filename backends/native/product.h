@@ -1,15 +1,18 @@
 /* c = a @ b for matrices that are too small or too narrow for BLAS to run at full speed. It is read
-   once for each element type T, with V its vector. The sizes and strides are constants
-   where it is inlined, so the loops over a tile unroll and the tile stays in registers. */
+   once for each element type T. A tile's height and number of vectors are constants where it is
+   inlined, so the loops over it unroll and it stays in registers. */
 
 #define LANES ((i8)(VECTOR_BYTES / sizeof(T)))
 #define DEPTH 256 /* of a packed panel of b, which then fits the first cache */
-#define HEIGHT (768 / (i8)sizeof(T)) /* of a block of a, which then fits the second */
+#define HEIGHT(T) (768 / (i8)sizeof(T)) /* of a block of a, which then fits the second */
+#define V NAME(vector)
+
+typedef T V __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
 
 /* A tile of at most `height` rows, and of `width` columns. Its rows of b are whole vectors. */
-INLINE void NAME(tile)(const int height, const int width, i8 rows, i8 depth, const T *a, i8 a_row,
-                       i8 a_step, const T *b, i8 b_step, T *c, i8 c_row, int adds) {
-    const int vectors = (width + LANES - 1) / LANES;
+INLINE void NAME(tile)(const int height, const int vectors, int width, i8 rows, i8 depth,
+                       const T *a, i8 a_row, i8 a_step, const T *b, i8 b_step, T *c, i8 c_row,
+                       int adds) {
     V total[8][3];
     const T *row[8];
     _Pragma("GCC unroll 8") for (int i = 0; i < height; i++) {
@@ -31,22 +34,23 @@ INLINE void NAME(tile)(const int height, const int width, i8 rows, i8 depth, con
         _Pragma("GCC unroll 3") for (int j = 0; j < vectors; j++) {
             T *out = c + i * c_row + j * LANES;
             V sum = total[i][j];
-            if ((j + 1) * LANES <= width) {
+            if (j < vectors - 1 || width == vectors * LANES) {
                 if (adds) sum += *(V *)out;
                 *(V *)out = sum;
-                continue;
-            }
-            _Pragma("GCC unroll 16") for (int l = 0; l < width % LANES; l++)
-                out[l] = adds ? out[l] + sum[l] : sum[l];
+            } else if (__builtin_constant_p(width))
+                _Pragma("GCC unroll 16") for (int l = 0; l < width % LANES; l++)
+                    out[l] = adds ? out[l] + sum[l] : sum[l];
+            else
+                for (int l = 0; l < width - j * LANES; l++) out[l] = adds ? out[l] + sum[l] : sum[l];
         }
     }
 }
 
 /* The tiles of one column of c. The tiles of a lie `a_tile` apart. */
-INLINE void NAME(panel)(const int height, const int width, const int packs, i8 rows, i8 depth,
-                        const T *a, i8 a_tile, i8 a_row, i8 a_step, const T *b, i8 b_step,
+INLINE void NAME(panel)(const int height, const int vectors, int width, int packs, i8 rows,
+                        i8 depth, const T *a, i8 a_tile, i8 a_row, i8 a_step, const T *b, i8 b_step,
                         i8 b_column, T *c, i8 c_row, int adds) {
-    const int padded = (width + LANES - 1) / LANES * LANES;
+    const int padded = vectors * LANES;
     T packed[DEPTH * 3 * LANES] __attribute__((aligned(64)));
     if (packs || padded != width) {
         for (i8 k = 0; k < depth; k++) {
@@ -55,15 +59,18 @@ INLINE void NAME(panel)(const int height, const int width, const int packs, i8 r
             if (padded != width) *(V *)(to + padded - LANES) = (V){0};
             if (b_column == 1) {
                 __builtin_prefetch(from + 2 * padded - 1, 0, 2); /* for the next panel */
-                __builtin_memcpy(to, from, width * sizeof(T));
-            } else
+                if (width == padded) __builtin_memcpy(to, from, padded * sizeof(T));
+                else __builtin_memcpy(to, from, width * sizeof(T));
+            } else if (__builtin_constant_p(width))
                 _Pragma("GCC unroll 48") for (int j = 0; j < width; j++) to[j] = from[j * b_column];
+            else
+                for (int j = 0; j < width; j++) to[j] = from[j * b_column];
         }
         b = packed, b_step = padded;
     }
     for (i8 i = 0; i < rows; i += height, a += a_tile)
-        NAME(tile)(height, width, rows - i, depth, a, a_row, a_step, b, b_step, c + i * c_row,
-                   c_row, adds);
+        NAME(tile)(height, vectors, width, rows - i, depth, a, a_row, a_step, b, b_step,
+                   c + i * c_row, c_row, adds);
 }
 
 /* A block of a transposed a, tile by tile. Its terms would otherwise each be on another line. */
@@ -76,7 +83,8 @@ INLINE void NAME(pack_tiles)(const int height, i8 rows, i8 depth, const T *a, i8
     }
 }
 
-/* Of an (m, k) by (k, n) product, the first `rows` rows and `terms` terms; added to c if `adds`. */
+/* Of an (m, k) by (k, n) product, the first `rows` rows and `terms` terms; added to c if `adds`.
+   This is for sizes that are all constants. */
 INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, i8 terms, int adds,
                           const T *a, i8 a_row, i8 a_step, const T *b, i8 b_step, i8 b_column, T *c,
                           i8 c_row) {
@@ -86,8 +94,8 @@ INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, i8 terms,
     const int tiles = (m + tallest - 1) / tallest, height = (m + tiles - 1) / tiles;
     const int packs = b_column != 1 || (m >= 32 && k * b_step * sizeof(T) > 8192 && b_step > width);
     const int packs_a = a_row == 1 && k * a_step * sizeof(T) > 32768 && n >= 4 * width;
-    const i8 blocks = (rows + HEIGHT - 1) / HEIGHT, block = (rows + blocks - 1) / blocks;
-    T packed[packs_a ? (HEIGHT + 8) * DEPTH : 1] __attribute__((aligned(64)));
+    const i8 blocks = (rows + HEIGHT(T) - 1) / HEIGHT(T), block = (rows + blocks - 1) / blocks;
+    T packed[packs_a ? (HEIGHT(T) + 8) * DEPTH : 1] __attribute__((aligned(64)));
     for (i8 top = 0; top < rows; top += block)
         for (i8 done = 0; done < terms; done += DEPTH) {
             const i8 depth = MIN(DEPTH, terms - done), tall = MIN(block, rows - top);
@@ -97,15 +105,14 @@ INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, i8 terms,
             const i8 rest = n - n % width;
             T *out = c + top * c_row;
             for (i8 j = 0; j < rest; j += width)
-                NAME(panel)(height, width, packs, tall, depth, left, a_tile, a_row, step,
+                NAME(panel)(height, vectors, width, packs, tall, depth, left, a_tile, a_row, step,
                             right + j * b_column, b_step, b_column, out + j, c_row, adds || done);
             if (n % width)
-                NAME(panel)(height, n % width, packs, tall, depth, left, a_tile, a_row, step,
-                            right + rest * b_column, b_step, b_column, out + rest, c_row,
-                            adds || done);
+                NAME(panel)(height, (n % width + LANES - 1) / LANES, n % width, packs, tall, depth,
+                            left, a_tile, a_row, step, right + rest * b_column, b_step, b_column,
+                            out + rest, c_row, adds || done);
         }
 }
 
 #undef LANES
-#undef DEPTH
-#undef HEIGHT
+#undef V
