@@ -29,13 +29,16 @@ class Formula(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def formula(function: Callable[..., Any], sums: bool, *kinds: Any) -> Formula | None:
-    """Each kind is an array's dtype in a tuple, a type of number, or a Literal."""
+def formula(function: Callable[..., Any], by: np.ufunc | None, *kinds: Any) -> Formula | None:
+    """`function`, and then a reduction `by` a ufunc, if one is given.
+
+    Each kind is an array's dtype in a tuple, a type of number, or a Literal.
+    """
     try:
         inputs = [x.value if type(x) is Literal else Term(_dtype_of(x)) for x in kinds]
         results = function(*inputs)
         results = results if type(results) is tuple else (results,)
-        return _Writer(inputs, kinds, len(results)).write(results, sums)
+        return _Writer(inputs, kinds, len(results)).write(results, by)
     except (TypeError, ValueError, AttributeError, OverflowError):
         return None  # it is not elementwise, needs a loop that we lack, or is for NumPy to refuse
 
@@ -59,13 +62,13 @@ class _Writer:
         self.temporaries: dict[int, DType] = {}
         self.steps: dict[int, tuple[native.Loop, list[int]]] = {}
 
-    def write(self, results: Sequence[Any], sums: bool) -> Formula | None:
+    def write(self, results: Sequence[Any], by: np.ufunc | None) -> Formula | None:
         dtypes = tuple([y.dtype for y in results])
         if not all(y.function for y in results) or not _DTYPES.issuperset(dtypes):
             return None
-        if (sums and (len(dtypes) > 1 or dtypes[0].kind != "f")) or not (run := native.runner()):
+        if (by and (len(dtypes) > 1 or dtypes[0].kind != "f")) or not (run := native.runner()):
             return None
-        self.arrays |= {0 if sums else id(y): (y.dtype, k) for k, y in enumerate(results)}
+        self.arrays |= {0 if by else id(y): (y.dtype, k) for k, y in enumerate(results)}
         for y in results:
             self._slot(y, y.dtype)
         slots = [*self.arrays, *self.temporaries]
@@ -73,7 +76,8 @@ class _Writer:
             return None
         steps = [(loop, list(map(slots.index, names))) for loop, names in self.steps.values()]
         arrays, temporaries = list(self.arrays.values()), list(self.temporaries.values())
-        program = native.assemble(sums, len(results), arrays, temporaries, steps)
+        reduces = native.reduction(by, dtypes[0]) if by else 0
+        program = native.assemble(reduces, len(results), arrays, temporaries, steps)
         return Formula(program, run, dtypes, tuple(self.numbers.items()), tuple(self.constants))
 
     def _slot(self, x: Any, dtype: DType) -> int:

@@ -19,6 +19,7 @@ LARGE = 8192
 """From this many elements, an op's time goes to memory and not to Python."""
 
 _SMALLEST_BYTES = 1 << 16
+_HUGE_PAGE = 1 << 21
 _MOST_IDLE_BYTES = 1 << 28
 
 
@@ -31,8 +32,10 @@ class _Block(np.ndarray[Any, Any]):
 
     @classmethod
     def aligned(cls, size: int) -> "_Block":
-        raw = cls(size + 64, np.uint8)
-        return cls(size, np.uint8, raw, -raw.ctypes.data % 64)
+        """To a cache line; or to a huge page, which NumPy asks Linux for where one fits."""
+        unit = _HUGE_PAGE if size >= _HUGE_PAGE else 64
+        raw = cls(size + unit, np.uint8)
+        return cls(size, np.uint8, raw, -raw.ctypes.data % unit)
 
 
 class Pool:

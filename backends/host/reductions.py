@@ -1,4 +1,4 @@
-"""Sums over short axes, where NumPy's own loop is several times slower than BLAS."""
+"""Large sums and extremes, as sweeps. Failing that, BLAS sums short axes faster than NumPy."""
 
 import math
 from functools import lru_cache
@@ -14,15 +14,15 @@ from tape.backends.host.terms import Term
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
 _LONGEST_RUN = 256
-"""Past this length NumPy sums a contiguous run pairwise, which is more accurate than BLAS."""
+"""Past this length NumPy sums a contiguous run pairwise, which is more accurate than BLAS, and
+finds its extremes sooner than a sweep."""
 
 
 def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     if x.size < LARGE:
         return sum_in_float32(x, axis, dtype, keepdims)
-    sweep, report = _plan(x.shape, x.strides, x.dtype, axis, dtype)
-    if sweep is not None and (swept := sweep((x, None), None, report)) is not None:
-        return swept if keepdims else swept.squeeze(axis)[()]
+    if (swept := _swept(np.add, x, axis, keepdims, dtype)) is not None:
+        return swept
     if dtype is not None or not _suits_blas(x, axis):
         return sum_in_float32(x, axis, dtype, keepdims)
     first, last = axis[0], axis[-1] + 1
@@ -45,16 +45,31 @@ def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     return out
 
 
+def _extreme(ufunc: np.ufunc) -> Kernel:
+    def kernel(x: Array, *, axis: Shape, keepdims: Any) -> Array:
+        swept = _swept(ufunc, x, axis, keepdims, None) if x.size >= LARGE else None
+        return ufunc.reduce(x, axis, keepdims=keepdims) if swept is None else swept
+
+    return kernel
+
+
+def _swept(ufunc: np.ufunc, x: Array, axis: Shape, keepdims: Any, dtype: Any) -> Array | None:
+    sweep, report = _plan(ufunc, x.shape, x.strides, x.dtype, axis, dtype)
+    result = sweep and sweep((x, None), None, report)
+    return result if keepdims or result is None else result.squeeze(axis)[()]
+
+
 @lru_cache(maxsize=1024)
 def _plan(
-    shape: Shape, strides: Shape, given: DType, axis: Shape, dtype: Any
+    ufunc: np.ufunc, shape: Shape, strides: Shape, given: DType, axis: Shape, dtype: Any
 ) -> tuple[sweeps.Sweep | None, Kernel]:
     sweep = None
-    if axis and in_c_order(shape, strides) and 0 not in strides:
+    numpy_is_fast = ufunc is not np.add and len(shape) - 1 in axis and shape[-1] > _LONGEST_RUN
+    if axis and in_c_order(shape, strides) and 0 not in strides and not numpy_is_fast:
         onto = tuple([1 if k in axis else n for k, n in enumerate(shape)])
         wanted = sweeps.layout_of(given if dtype is None else dtype)
-        sweep = sweeps.plan(_as, onto, (shape, strides, given), wanted)
-    return sweep, lambda x, _: np.add.reduce(x, axis, dtype)
+        sweep = sweeps.plan(_as, onto, (shape, strides, given), wanted, by=ufunc)
+    return sweep, lambda x, _: ufunc.reduce(x, axis, dtype)
 
 
 def _as(x: Term, dtype: DType) -> Term:
@@ -66,4 +81,4 @@ def _suits_blas(x: Array, axis: Shape) -> bool:
     return adjacent and x.dtype.char in "fd" and x.dtype.isnative and x.flags.c_contiguous
 
 
-KERNELS: dict[str, Kernel] = {"sum": sum_}
+KERNELS: dict[str, Kernel] = {"max": _extreme(np.maximum), "min": _extreme(np.minimum), "sum": sum_}

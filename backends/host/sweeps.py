@@ -141,8 +141,13 @@ def accumulate_where(total: Array, part: Array, mask: Array, subtract: bool) -> 
 
 
 @lru_cache(maxsize=4096)
-def plan(function: Callable[..., Any], onto: Shape | None, *layouts: Any) -> Sweep | None:
-    """As `find`, from each operand's layout. That of a Python number may be just its type."""
+def plan(
+    function: Callable[..., Any], onto: Shape | None, *layouts: Any, by: np.ufunc = np.add
+) -> Sweep | None:
+    """As `find`, from each operand's layout. That of a Python number may be just its type.
+
+    `by` may also be `np.maximum` or `np.minimum`, to reduce by that and not by a sum.
+    """
     arrays = [x for x in layouts if type(x) is tuple]
     try:
         shape = np.broadcast_shapes(*[x[0] for x in arrays])
@@ -152,13 +157,12 @@ def plan(function: Callable[..., Any], onto: Shape | None, *layouts: Any) -> Swe
         return None
     formulas = importlib.import_module("tape.backends.host.formulas")  # heavy, so not before
     kinds = [(x[2],) if type(x) is tuple else x for x in layouts]
-    if (formula := formulas.formula(function, onto is not None, *kinds)) is None:
+    if (formula := formulas.formula(function, None if onto is None else by, *kinds)) is None:
         return None
     if onto is None:
         return Sweep(formula, shape, _result_order(arrays))
-    if formula.dtypes[0].itemsize == 4 and math.prod(shape) > _LONGEST_FLOAT32_SUM * math.prod(
-        onto
-    ):
+    is_long = math.prod(shape) > _LONGEST_FLOAT32_SUM * math.prod(onto)
+    if is_long and by is np.add and formula.dtypes[0].itemsize == 4:
         return None
     return Sweep(formula, onto, None)
 

@@ -87,29 +87,47 @@ CAST(float32_to_float64, float, double)
 CAST(float32_to_complex64, float, float _Complex)
 CAST(float64_to_complex128, double, double _Complex)
 
-/* Add `rows` adjacent rows of `from` to `to`, whose strides may be 0. */
-#define FOLD(T, BYTES)                                                                          \
-    static void fold##BYTES(char *to, size by, size row_by, const T *from, size n, size rows) { \
-        for (; rows; rows--, to += row_by, from += n) {                                         \
-            if (by == BYTES) EACH(n) ((T *)to)[i] += from[i];                                   \
-            else if (by) for (size i = 0; i < n; i++) ITEM(T, to, by) += from[i];               \
+#define ADD(a, b) ((a) + (b))
+#define LARGER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+#define SMALLER(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+
+/* A reduction: `start` fills its result, and `fold` takes in adjacent rows. Strides may be 0. */
+typedef struct {
+    void (*start)(char *to, size n);
+    void (*fold)(char *to, size by, size row_by, const void *rows, size n, size count);
+} reduction;
+
+#define REDUCTION(NAME, T, JOIN, NEUTRAL)                                                       \
+    static void start_##NAME(char *to, size n) { EACH(n) ((T *)to)[i] = NEUTRAL; }              \
+    static void fold_##NAME(char *to, size by, size row_by, const void *rows, size n, size count) { \
+        enum { HALF = 32 / sizeof(T) };                                                         \
+        for (const T *x = rows; count; count--, to += row_by, x += n) {                         \
+            T *out = (T *)to;                                                                   \
+            if (by == sizeof(T)) EACH(n) out[i] = JOIN(out[i], x[i]);                           \
+            else if (by)                                                                        \
+                for (size i = 0; i < n; i++) ITEM(T, to, by) = JOIN(ITEM(T, to, by), x[i]);     \
             else {                                                                              \
-                T sum = 0;                                                                      \
+                T all = NEUTRAL, a[HALF], b[HALF];                                              \
                 size done = 0;                                                                  \
                 if (n >= 32) {                                                                  \
-                    T __attribute__((vector_size(32))) a = {0}, b = {0}, next;                  \
-                    for (const size half = 32 / BYTES; done + 2 * half <= n; done += 2 * half) { \
-                        memcpy(&next, from + done, 32), a += next;                              \
-                        memcpy(&next, from + done + half, 32), b += next;                       \
+                    EACH(HALF) a[i] = x[i], b[i] = x[HALF + i];                                 \
+                    for (done = 2 * HALF; done + 2 * HALF <= n; done += 2 * HALF) {             \
+                        EACH(HALF) a[i] = JOIN(a[i], x[done + i]);                              \
+                        EACH(HALF) b[i] = JOIN(b[i], x[done + HALF + i]);                       \
                     }                                                                           \
-                    a += b;                                                                     \
-                    for (size i = 0; i < 32 / BYTES; i++) sum += a[i];                          \
+                    EACH(HALF) a[i] = JOIN(a[i], b[i]);                                         \
+                    for (size i = 0; i < HALF; i++) all = JOIN(all, a[i]);                      \
                 }                                                                               \
-                while (done < n) sum += from[done++];                                           \
-                *(T *)to += sum;                                                                \
+                for (; done < n; done++) all = JOIN(all, x[done]);                              \
+                *out = JOIN(*out, all);                                                         \
             }                                                                                   \
         }                                                                                       \
-    }
+    }                                                                                           \
+    const reduction NAME = {start_##NAME, fold_##NAME};
 
-FOLD(float, 4)
-FOLD(double, 8)
+REDUCTION(add_float32, float, ADD, 0)
+REDUCTION(add_float64, double, ADD, 0)
+REDUCTION(maximum_float32, float, LARGER, -__builtin_inff())
+REDUCTION(maximum_float64, double, LARGER, -__builtin_inf())
+REDUCTION(minimum_float32, float, SMALLER, __builtin_inff())
+REDUCTION(minimum_float64, double, SMALLER, __builtin_inf())

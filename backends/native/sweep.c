@@ -15,7 +15,7 @@ typedef struct { size item, place; } slot;
 typedef struct { LOOP((*run)); void *context, *aux; size count, slots[4]; } step;
 typedef struct {
     pool pool;
-    size sums; /* the last slot is summed into the one result, which is in C order */
+    const reduction *reduces; /* if any: the last slot into the one result, which is in C order */
     size results, arrays, slots, steps;
     slot slot[]; /* and then the steps */
 } program;
@@ -31,7 +31,7 @@ typedef struct {
     const program *p;
     operand *operands;
     size ndim, shape[MOST_AXES], total, tile, grain, lanes, workers;
-    size lanes_apart; /* in bytes, if each lane has sums of its own */
+    size lanes_apart; /* in bytes, if each lane has a result of its own */
     int packs, errors;
 } job;
 
@@ -64,8 +64,7 @@ static void pack(const job *j, const operand *x, size item, size start, size sto
 
 static void fold(const job *j, char *to, const void *from, size n, size rows) {
     const size *by = j->operands->strides;
-    if (j->p->slot->item == 4) fold4(to, by[0], by[1], from, n, rows);
-    else fold8(to, by[0], by[1], from, n, rows);
+    j->p->reduces->fold(to, by[0], by[1], from, n, rows);
 }
 
 static void fold_packed(const job *j, size lane, size start, size stop, const char *from) {
@@ -118,8 +117,8 @@ static void run_lane(void *argument, i8 lane, i8 worker) {
         size rows = j->ndim > 1 && !j->packs && n == width ? rows_between(j, start, stop) : 1;
         for (; rows; rows--, start += n) {
             run_steps(p, at, by, n);
-            if (p->sums && j->packs) fold_packed(j, lane, start, start + n, at[last]);
-            else if (p->sums) fold(j, at[0], at[last], n, 1);
+            if (p->reduces && j->packs) fold_packed(j, lane, start, start + n, at[last]);
+            else if (p->reduces) fold(j, at[0], at[last], n, 1);
             for (size k = 0; rows > 1 && k < p->arrays; k++) at[k] += j->operands[k].strides[1];
         }
     }
@@ -133,11 +132,13 @@ static int run(job *j) {
     return j->errors;
 }
 
-/* Lanes take whole slices along the slowest axis if it is kept, and else have sums of their own. */
-static int run_sums(job *j, size count) {
+/* Lanes take whole slices along the slowest axis if it is kept, and else have their own results. */
+static int run_reduction(job *j, size count) {
     operand *out = j->operands;
     const size item = j->p->slot->item, bytes = count * item, slowest = j->ndim - 1;
-    char *const sums = memset(out->data, 0, bytes);
+    const reduction *r = j->p->reduces;
+    char *const result = out->data;
+    r->start(result, count);
     if (out->strides[slowest]) {
         j->grain = j->total / j->shape[slowest];
         return run(j);
@@ -145,13 +146,11 @@ static int run_sums(job *j, size count) {
     j->lanes = MAX(MIN(MIN(j->total / SHARE, j->total / count / 8), SUM_LANES), 1);
     j->workers = MIN(j->workers, j->lanes);
     j->lanes_apart = (bytes + 127) / 64 * 64;
-    if (!(out->data = calloc(j->lanes, j->lanes_apart))) return DECLINED;
+    if (!(out->data = malloc(j->lanes * j->lanes_apart))) return DECLINED;
+    r->start(out->data, j->lanes * j->lanes_apart / item);
     run(j);
-    for (size lane = 0; lane < j->lanes; lane++) {
-        const void *part = out->data + lane * j->lanes_apart;
-        if (item == 4) fold4(sums, 4, 0, part, count, 1);
-        else fold8(sums, 8, 0, part, count, 1);
-    }
+    for (size lane = 0; lane < j->lanes; lane++)
+        r->fold(result, item, 0, out->data + lane * j->lanes_apart, count, 1);
     free(out->data);
     return j->errors | take_errors();
 }
@@ -227,7 +226,7 @@ int sweep(const program *p, const tuple *given) {
     job j = {.p = p, .operands = memset(operands, 0, sizeof operands), .total = 1};
     for (size k = 0; k < p->arrays; k++) {
         arrays[k] = given->items[p->slot[k].place];
-        if (!k || (p->sums && elements(arrays[k]) >= elements(guide))) guide = arrays[k];
+        if (!k || (p->reduces && elements(arrays[k]) >= elements(guide))) guide = arrays[k];
     }
     for (size k = 0; k < p->arrays; k++)
         if (!fits(arrays[k], guide)) return DECLINED;
@@ -240,7 +239,7 @@ int sweep(const program *p, const tuple *given) {
             x->even &= x->strides[axis] == x->strides[axis - 1] * j.shape[axis - 1];
         if (k >= p->results && clashes(&j, k)) return DECLINED;
         const int written_in_place = x->strides[0] && (x->even || !j.packs);
-        if (k < p->results && !p->sums && !written_in_place) return DECLINED;
+        if (k < p->results && !p->reduces && !written_in_place) return DECLINED;
     }
     size widest = 1;
     for (size k = 0; k < p->slots; k++) widest = MAX(widest, p->slot[k].item);
@@ -248,6 +247,6 @@ int sweep(const program *p, const tuple *given) {
     j.grain = j.ndim > 1 && j.shape[0] <= j.tile ? j.shape[0] : 64;
     j.workers = workers_in(p->pool, j.total / SHARE);
     j.lanes = j.workers > 1 ? 4 * j.workers : 1;
-    if (p->sums) return run_sums(&j, elements(arrays[0]));
+    if (p->reduces) return run_reduction(&j, elements(arrays[0]));
     return run(&j);
 }

@@ -92,15 +92,20 @@ def own_loop(name: str, dtypes: tuple[DType, ...]) -> Loop:
     return Loop((library.address(name), 0, 0), dtypes, library)
 
 
+def reduction(ufunc: np.ufunc, dtype: DType) -> int:
+    """The address of one from `loops.h`."""
+    return own_loop(f"{ufunc.__name__}_{dtype}", ()).addresses[0]
+
+
 def assemble(
-    sums: bool,
+    reduces: int,
     results: int,
     arrays: Sequence[tuple[DType, int]],
     temporaries: Sequence[DType],
     steps: Sequence[tuple[Loop, Sequence[int]]],
 ) -> bytes:
     """A `program`. Each array comes with its place in the tuple that the runner is given."""
-    words = [sums, results, len(arrays), len(arrays) + len(temporaries), len(steps)]
+    words = [reduces, results, len(arrays), len(arrays) + len(temporaries), len(steps)]
     for dtype, place in [*arrays, *[(dtype, 0) for dtype in temporaries]]:
         words += [dtype.itemsize, place]
     for loop, slots in steps:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import repeat, starmap
@@ -231,6 +232,8 @@ class Walk:
             lifted = self.space.recorded or (detail is not None and detail.large)
             if len(edges) > 1:
                 self.space.clean(g)  # once, and not for each input
+                if lifted and edges[0][1] == g.values.shape != edges[-1][1]:
+                    edges = edges[::-1]  # the last one may take over the memory of g
             for edge in edges:
                 last = edge is edges[-1]
                 if not (lifted and op.kind is _ELEMENTWISE and self._step_large(edge, g, last)):
@@ -285,7 +288,8 @@ class Walk:
             totals[source], g.owned = part, False
         else:
             self.pending.add(source, shape, dtype, part)
-            g.owned = g.owned and self.pending.owns(source)
+            was_summed = math.prod(shape) < g.values.size
+            g.owned = g.owned and (was_summed or self.pending.owns(source))
 
     def _step_edge(self, kind: Kind, edge: Edge, g: Dense, lifted: bool, last: bool) -> None:
         source, shape, dtype, rule, saved = edge
