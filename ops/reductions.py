@@ -13,7 +13,7 @@ from tape.core.op import Kind
 from tape.core.operation import TapeOperation, primitive
 from tape.core.table import ops
 from tape.ops.arrays import asarray, cast, operand
-from tape.ops.dispatch import implements
+from tape.ops.dispatch import Function, implements
 from tape.ops.elementwise import conj, keep
 from tape.ops.shape import flat_or_along
 from tape.ops.storing import as_mask, store
@@ -24,7 +24,7 @@ def sum(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     return sum_in_float32(x, axis, dtype, keepdims)
 
 
-_sum = shortcuts.linear(sum)
+_sum = shortcuts.with_attrs(sum)
 
 
 @primitive(Kind.LINEAR)
@@ -63,7 +63,7 @@ def drop_axes(x: Array, axes: Shape) -> Array:
     return result if result.ndim else result[()]
 
 
-def reduce(operation: TapeOperation, x: Array, axes: Shape, keepdims: Any) -> Array:
+def reduce(operation: Function, x: Array, axes: Shape, keepdims: Any) -> Array:
     """Run a primitive of the kind REDUCTION, whose output must broadcast against its input."""
     if keepdims or axes == tuple(range(len(axes))):
         return operation(x, axis=axes, keepdims=bool(keepdims))
@@ -96,7 +96,9 @@ def cumsum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Arr
     return store(out, cast(cumsum(x, axis=axis), dtype))
 
 
-def _extreme(operation: TapeOperation, pairwise: np.ufunc, loser: float) -> Any:
+def _extreme(primitive: TapeOperation, pairwise: np.ufunc, loser: float) -> Any:
+    operation = shortcuts.with_attrs(primitive)
+
     def extreme(
         a: Any,
         axis: Any = None,
@@ -179,7 +181,7 @@ def mean(
         working = np.float64
     elif dtype is None and is_half(x.dtype):
         dtype, working = x.dtype, np.float32
-    total = sum_(x, axes, working, None, keepdims, None, where)
+    total = sum_(x, axis, working, None, keepdims, None, where)
     average = total / count(x, axes, keepdims, where)
     return store(out, cast(average, total.dtype if dtype is None else dtype))
 

@@ -38,7 +38,7 @@ def diagonal(x: Array, *, offset: int) -> Array:
     return x.diagonal(offset, -2, -1)
 
 
-_reshape, _transpose = shortcuts.linear(reshape), shortcuts.linear(transpose)
+_reshape, _transpose = shortcuts.with_attrs(reshape), shortcuts.with_attrs(transpose)
 
 
 def as_shape(shape: Any) -> Shape:

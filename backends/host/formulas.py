@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tape.backends.host.terms import Literal, Term, type_of
+from tape.backends.native import drivers
 from tape.backends.native import sweep as native
 from tape.backends.protocol import Array, DType
 
@@ -20,7 +21,7 @@ class Formula(NamedTuple):
     """A function's steps, for operands of certain dtypes."""
 
     program: bytes
-    run: Callable[[bytes, tuple[Any, ...]], int]
+    run: drivers.Driver
     dtypes: tuple[DType, ...]
     """Of the results."""
     numbers: tuple[tuple[int, DType], ...]
@@ -50,7 +51,7 @@ def _dtype_of(kind: Any) -> Any:
 
 
 class _Writer:
-    """Gives each Term a slot. The runner's tuple holds the results, operands and constants."""
+    """Gives each Term a slot. The driver's tuple holds the results, operands and constants."""
 
     def __init__(self, inputs: Sequence[Any], kinds: Sequence[Any], results: int) -> None:
         self.kinds, self.results = kinds, results
@@ -66,7 +67,9 @@ class _Writer:
         dtypes = tuple([y.dtype for y in results])
         if not all(y.function for y in results) or not _DTYPES.issuperset(dtypes):
             return None
-        if (by and (len(dtypes) > 1 or dtypes[0].kind != "f")) or not (run := native.runner()):
+        if by and (len(dtypes) > 1 or dtypes[0].kind != "f"):
+            return None
+        if (run := drivers.find("sweep")) is None:
             return None
         self.arrays |= {0 if by else id(y): (y.dtype, k) for k, y in enumerate(results)}
         for y in results:

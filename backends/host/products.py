@@ -84,14 +84,14 @@ def _native(
         return None  # rows are multiplied as vectors, and these have no length
     if count == 1 and (min(m, n) > 16 or (n < 8 if m == 1 else n > 64 or m * k * n < 8 * _SHARE)):
         return None  # one product is better left to BLAS, unless it is narrow and long
-    products = importlib.import_module("tape.backends.native.products")
-    if (run := products.runner()) is None:
+    drivers = importlib.import_module("tape.backends.native.drivers")  # heavy, so not before
+    if (run := drivers.find("multiply")) is None:
         return None
     parts = max(min(_MOST_PARTS // count, k // 256 if by_terms else m // 96), 1)
     a, b = _steps(x, x_strides, len(stack), item), _steps(y, y_strides, len(stack), item)
     axes = [word for axis in [*zip(stack, a, b, strict=False)][::-1] for word in axis]
     words = item, threads, m, k, n, *a[-2:], *b[-2:], parts, by_terms, len(stack), *axes
-    plan, sums = products.drivers.plan(words), by_terms and parts > 1
+    plan, sums = drivers.plan(words), by_terms and parts > 1
     new = allocator((*stack, parts, m, n) if sums else (*stack, m, n), dtype)
 
     def multiply(x: Array, y: Array) -> Array:

@@ -10,11 +10,13 @@ import ctypes
 import os
 import struct
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tape.backends.native import blas, toolchain
+from tape.backends.native.toolchain import text_of, typed
 
 Driver: TypeAlias = Callable[[bytes, tuple[Any, ...]], int]
 
@@ -22,20 +24,29 @@ _NUMPY_ABI = 0x2000000
 _HEADS = f"enum {{ OBJECT_HEAD = {object.__basicsize__}, TUPLE_HEAD = {tuple.__basicsize__} }};"
 
 
-def load(source: str, fuses: bool = False) -> toolchain.Library | None:
-    """None if it cannot be had here. `fuses` allows fused multiply-adds."""
+@cache
+def libraries() -> dict[str, toolchain.Library]:
+    """By the names of their drivers, compiled side by side. Empty if they cannot be had here."""
     abi = np._core._multiarray_umath._get_ndarray_c_version()  # type: ignore[attr-defined]
     if os.environ.get("TAPE_PLAIN_NUMPY") == "1" or abi != _NUMPY_ABI:
-        return None
-    source = _HEADS + toolchain.text_of("basics.h", "driver.h", "lanes.h") + source
+        return {}
+    head = _HEADS + text_of("basics.h", "driver.h", "lanes.h")
+    tiles = typed("product.h", "float") + typed("product.h", "double")
+    sources = {  # each with whether it may fuse a product and a sum
+        "sweep": (head + text_of("loops.h", "sweep.c"), False),
+        "multiply": (head + tiles + text_of("products.c"), True),
+    }
     try:
-        return toolchain.load([(source, fuses)])[0]
+        return dict(zip(sources, toolchain.load(list(sources.values())), strict=True))
     except toolchain.NoCompilerError:
-        return None
+        return {}
 
 
-def entry(library: toolchain.Library, name: str) -> Driver:
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.py_object)(library.address(name))
+@cache
+def find(name: str) -> Driver | None:
+    library = libraries().get(name)
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.py_object)
+    return None if library is None else signature(library.address(name))
 
 
 def plan(words: Iterable[int]) -> bytes:

@@ -1,6 +1,6 @@
 /* Stacks of matrix products, each too small or too narrow for BLAS to share between threads. */
 
-/* `products.py` writes this. Strides are in elements, and the result is in C order. */
+/* `host/products.py` writes this. Strides are in elements, and the result is in C order. */
 typedef struct {
     pool pool;
     size item, threads;

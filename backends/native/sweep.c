@@ -5,6 +5,7 @@
 enum {
     MOST_AXES = 8,
     TILE_BYTES = 8192,
+    LANE_BYTES = 32768,
     SHORT_ROW = 48,  /* shorter rows are packed together, to be worth a call */
     SHARE = 16384,   /* the fewest elements that are worth a thread */
     SUM_LANES = 16,  /* the same for any number of threads, so that a sum always rounds alike */
@@ -246,7 +247,8 @@ int sweep(const program *p, const tuple *given) {
     j.tile = TILE_BYTES / widest;
     j.grain = j.ndim > 1 && j.shape[0] <= j.tile ? j.shape[0] : 64;
     j.workers = workers_in(p->pool, j.total / SHARE);
-    j.lanes = j.workers > 1 ? 4 * j.workers : 1;
+    const size each = MIN(MAX(j.total * widest / j.workers / LANE_BYTES, 4), 64);
+    j.lanes = j.workers > 1 ? each * j.workers : 1;
     if (p->reduces) return run_reduction(&j, elements(arrays[0]));
     return run(&j);
 }

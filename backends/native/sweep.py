@@ -1,4 +1,4 @@
-"""The Python side of `sweep.c`: its loading, and the programs that it runs."""
+"""The Python side of `sweep.c`: the loops that it calls, and the programs that it runs."""
 
 from __future__ import annotations
 
@@ -39,18 +39,6 @@ class _CallInfo(ctypes.Structure):
 
 
 @cache
-def _library() -> toolchain.Library | None:
-    return drivers.load(toolchain.text_of("loops.h", "sweep.c"))
-
-
-@cache
-def runner() -> drivers.Driver | None:
-    """What runs a program, or None if it cannot be had here."""
-    library = _library()
-    return None if library is None else drivers.entry(library, "sweep")
-
-
-@cache
 def ufunc_loop(ufunc: Any, operands: tuple[Any, ...]) -> Loop:
     """The loop for these dtypes or types of number. Raises if NumPy has none to lend."""
     dtypes, capsule = ufunc._resolve_dtypes_and_context((*operands, None))
@@ -87,8 +75,7 @@ def _vector_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Loop | None:
 @cache
 def own_loop(name: str, dtypes: tuple[DType, ...]) -> Loop:
     """One from `loops.h`. Raises AttributeError if it has none of that name."""
-    library = _library()
-    assert library is not None
+    library = drivers.libraries()["sweep"]
     return Loop((library.address(name), 0, 0), dtypes, library)
 
 
@@ -104,7 +91,7 @@ def assemble(
     temporaries: Sequence[DType],
     steps: Sequence[tuple[Loop, Sequence[int]]],
 ) -> bytes:
-    """A `program`. Each array comes with its place in the tuple that the runner is given."""
+    """A `program`. Each array comes with its place in the tuple that the driver is given."""
     words = [reduces, results, len(arrays), len(arrays) + len(temporaries), len(steps)]
     for dtype, place in [*arrays, *[(dtype, 0) for dtype in temporaries]]:
         words += [dtype.itemsize, place]

@@ -64,8 +64,7 @@ def _walked(
     consume: bool,
     goes_on: bool,
 ) -> Iterator[Walk]:
-    device = tape.device or recording.frame().device
-    frame = recording.without(tape if consume else None, quiet=True, device=device)
+    frame = recording.without(tape if consume else None, quiet=True, device=tape.device)
     space = VSpace(recorded=frame.is_active)
     with tape.held_still(), recording.inside(frame), np.errstate(all="ignore"):
         np.setbufsize(SHORT_BUFFER)  # errstate restores it

@@ -142,6 +142,16 @@ class Frame:
         if len(self.recorders) == 1 and not guarded and self.recorders[0].takes_shortcuts:
             self.solo = self.recorders[0]
 
+    def led_by(
+        self, recorders: tuple[Recorder, ...], quiet: bool = False, device: Device | None = None
+    ) -> Frame:
+        """`replace`, in a third of the time, for the changes that every gradient makes."""
+        quiet, device = quiet or self.quiet, device or self.device
+        middle = self.sealed, self.exits, self.batching, self.trace
+        return Frame(
+            recorders, quiet, *middle, device, self.frozen_before, self.inspector, self.loans
+        )
+
     def before(self, time: int) -> Frame:
         """The frame with only the recorders that were open before this id."""
         if (known := self._earlier.get(time)) is None:
@@ -170,7 +180,7 @@ def begin(recorder: Recorder) -> None:
     recorder.opened_at = next_id()
     recorder.thread = threading.get_ident()
     recorder.switched()
-    _FRAME.set(replace(frame(), recorders=(*frame().recorders, recorder)))
+    _FRAME.set(frame().led_by((*frame().recorders, recorder)))
 
 
 def end(recorder: Recorder, error: BaseException | None = None) -> None:
@@ -234,9 +244,9 @@ def unrecorded(sealed: tuple[Recorder, ...] = ()) -> Frame:
     return replace(frame(), recorders=(), quiet=True, sealed=sealed, exits=None)
 
 
-def without(recorder: Recorder | None, **changes: Any) -> Frame:
+def without(recorder: Recorder | None, quiet: bool = False, device: Device | None = None) -> Frame:
     now = frame()
-    return replace(now, recorders=tuple([r for r in now.recorders if r is not recorder]), **changes)
+    return now.led_by(tuple([r for r in now.recorders if r is not recorder]), quiet, device)
 
 
 def including(recorder: Recorder) -> Frame:

@@ -25,6 +25,7 @@ from tape.core.plans import ARITHMETIC, Plan, Spec, array_spec, constants, tenso
 from tape.core.recording import check_unrecorded, frame
 from tape.core.symbols import SYMBOLS
 from tape.core.tensor import Tensor, current, is_inexact, next_id, wrap
+from tape.core.vspace import identity
 
 _NUMBERS = (HOST_TYPES - {np.ndarray, np.object_}) | {float, int, bool}
 """Not `complex`: `1j * np.float64(2)` is Python's product, and gives no NumPy scalar."""
@@ -220,9 +221,10 @@ def binary(operation: TapeOperation, kernel: Kernel, general: Kernel) -> Callabl
     return call
 
 
-def linear(operation: TapeOperation) -> Callable[..., Any]:
-    """A linear op of one input, such as a reshape or a sum. Its rule saves no value."""
+def with_attrs(operation: TapeOperation) -> Callable[..., Any]:
+    """An op of one input and some attributes, such as a reshape or a reduction."""
     op, kernel = operation.op, operation.host_kernel
+    saves = op.kind is not Kind.LINEAR
 
     def call(x: Any, /, **attrs: Any) -> Any:
         if not isinstance(x, Tensor) or (now := frame()).watchful:
@@ -234,12 +236,15 @@ def linear(operation: TapeOperation) -> Callable[..., Any]:
         a, tape = x._data, now.solo
         if type(a) is not np.ndarray or (x._tags and (tape is None or x._id not in tape.usage)):
             return operation(x, **attrs)
+        if saves and x._storage is not None and x._storage.exclusive:
+            return operation(x, **attrs)
         out = wrap(c := kernel(a, **attrs))
         if op.view:
             storage.link(out, x, storage.NO_KEY)
         if x._tags and is_inexact(c.dtype):
             rule: Any = op.rules[0]
-            edge = x._id, a.shape, a.dtype, rule.function, rule.arguments(0, (a,), attrs, (), id)
+            saved = rule.arguments(0, (a,), attrs, (c,), identity)
+            edge = x._id, a.shape, a.dtype, rule.function, saved
             tape.usage[x._id] += 1
             tape.usage[out._id], out._tags = 1, tape.tags
             large = LARGE_CALL if a.size >= LARGE else None
