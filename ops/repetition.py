@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tape.backends import Array, Shape
+from tape.core import shortcuts
 from tape.core.op import Kind
 from tape.core.operation import primitive
 from tape.ops.arrays import as_ndarray, as_tensor, asarray, copy
@@ -20,11 +21,16 @@ def roll(x: Array, *, shifts: Shape, axis: Shape) -> Array:
     return np.roll(x, shifts, axis)
 
 
+_roll = shortcuts.with_attrs(roll)
+
+
 @implements(np.roll)
 def roll_(a: Any, shift: Any, axis: Any = None) -> Array:
     x = as_ndarray(asarray(a))
     if axis is None:
         return roll_(x, shift, 0) if x.ndim == 1 else roll_(x.ravel(), shift, 0).reshape(x.shape)
+    if type(shift) is int and type(axis) is int:
+        return _roll(x, shifts=(shift,), axis=(normalize_axis_index(axis, x.ndim),))
     axes = normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     pairs = np.broadcast(np.asarray(shift), axes)
     if pairs.ndim > 1:

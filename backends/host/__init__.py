@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from tape.backends.host import copies, elementwise, indexing, linalg, memory, products, reductions
+from tape.backends.host import (
+    copies,
+    elementwise,
+    indexing,
+    linalg,
+    lines,
+    memory,
+    products,
+    reductions,
+)
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
 HOST_TYPES = frozenset({np.ndarray, *np.sctypeDict.values()})
@@ -11,6 +20,7 @@ _TUNED: dict[str, Kernel] = {
     **copies.KERNELS,
     **elementwise.KERNELS,
     **linalg.KERNELS,
+    **lines.KERNELS,
     **products.KERNELS,
     **reductions.KERNELS,
 }

@@ -28,7 +28,7 @@ from tape.backends.protocol import Array, DType, Shape
 if TYPE_CHECKING:
     from tape.backends.host.formulas import Formula
 
-FEWEST = 2 * LARGE
+FEWEST = LARGE
 """The number of elements from which a sweep pays."""
 
 _LONGEST_FLOAT32_SUM = 1 << 16  # beyond that, only NumPy's pairwise sum is accurate enough

@@ -25,28 +25,33 @@ _HEADS = f"enum {{ OBJECT_HEAD = {object.__basicsize__}, TUPLE_HEAD = {tuple.__b
 
 
 @cache
-def libraries() -> dict[str, toolchain.Library]:
-    """By the names of their drivers, compiled side by side. Empty if they cannot be had here."""
+def _libraries() -> list[toolchain.Library]:
+    """Compiled side by side. There are none if they cannot be had here."""
     abi = np._core._multiarray_umath._get_ndarray_c_version()  # type: ignore[attr-defined]
     if os.environ.get("TAPE_PLAIN_NUMPY") == "1" or abi != _NUMPY_ABI:
-        return {}
+        return []
     head = _HEADS + text_of("basics.h", "driver.h", "lanes.h")
     tiles = typed("product.h", "float") + typed("product.h", "double")
-    sources = {  # each with whether it may fuse a product and a sum
-        "sweep": (head + text_of("loops.h", "sweep.c"), False),
-        "multiply": (head + tiles + text_of("products.c"), True),
-    }
+    unfused = head + text_of("loops.h", "sweep.c")
+    fused = head + tiles + text_of("products.c", "lines.c")  # may use fused multiply-adds
     try:
-        return dict(zip(sources, toolchain.load(list(sources.values())), strict=True))
+        return toolchain.load([(unfused, False), (fused, True)])
     except toolchain.NoCompilerError:
-        return {}
+        return []
+
+
+def address(name: str) -> int:
+    """Raises AttributeError if nothing has that name."""
+    for library in _libraries():
+        if hasattr(library.handle, name):
+            return library.address(name)
+    raise AttributeError(name)
 
 
 @cache
 def find(name: str) -> Driver | None:
-    library = libraries().get(name)
     signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.py_object)
-    return None if library is None else signature(library.address(name))
+    return signature(address(name)) if _libraries() else None
 
 
 def plan(words: Iterable[int]) -> bytes:

@@ -232,15 +232,17 @@ int sweep(const program *p, const tuple *given) {
     for (size k = 0; k < p->arrays; k++)
         if (!fits(arrays[k], guide)) return DECLINED;
     if (!(arrays[0]->flags & WRITEABLE) || !arrange(&j, arrays, guide)) return DECLINED;
-    j.packs = j.ndim > 1 && j.shape[0] < SHORT_ROW;
     for (size k = 0; k < p->arrays; k++) {
         operand *x = operands + k;
         x->data = arrays[k]->data, x->even = 1;
         for (size axis = 1; axis < j.ndim; axis++)
             x->even &= x->strides[axis] == x->strides[axis - 1] * j.shape[axis - 1];
         if (k >= p->results && clashes(&j, k)) return DECLINED;
-        const int written_in_place = x->strides[0] && (x->even || !j.packs);
-        if (k < p->results && !p->reduces && !written_in_place) return DECLINED;
+    }
+    j.packs = j.ndim > 1 && j.shape[0] < SHORT_ROW;
+    for (size k = 0; k < p->results && !p->reduces; k++) {
+        if (!operands[k].strides[0] || (!operands[k].even && j.shape[0] < 8)) return DECLINED;
+        j.packs &= operands[k].even; /* results are never unpacked */
     }
     size widest = 1;
     for (size k = 0; k < p->slots; k++) widest = MAX(widest, p->slot[k].item);

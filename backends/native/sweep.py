@@ -75,13 +75,12 @@ def _vector_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> Loop | None:
 @cache
 def own_loop(name: str, dtypes: tuple[DType, ...]) -> Loop:
     """One from `loops.h`. Raises AttributeError if it has none of that name."""
-    library = drivers.libraries()["sweep"]
-    return Loop((library.address(name), 0, 0), dtypes, library)
+    return Loop((drivers.address(name), 0, 0), dtypes, None)
 
 
 def reduction(ufunc: np.ufunc, dtype: DType) -> int:
     """The address of one from `loops.h`."""
-    return own_loop(f"{ufunc.__name__}_{dtype}", ()).addresses[0]
+    return drivers.address(f"{ufunc.__name__}_{dtype}")
 
 
 def assemble(

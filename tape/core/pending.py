@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tape.backends import HOST_TYPES, Array, DType, Shape
+import numpy as np
+
+from tape.backends import HOST_TYPES, LARGE, Array, DType, Shape
 from tape.backends.halves import FLOAT32
 from tape.core.gradient_tape import Call, Entry, expand
 from tape.core.table import ops
@@ -21,6 +24,14 @@ def _is_being_summed(part: Any) -> bool:
     return type(part) is Indexed or (
         type(part) is Dense and part.owned and part.values.dtype == FLOAT32
     )
+
+
+def _is_plain_selection(part: Any, total: Array) -> bool:
+    """Whether it is a masked array that can simply be added to `total`."""
+    if not isinstance(part, Dense) or not type(part.mask) is type(part.values) is np.ndarray:
+        return False
+    fits = part.mask.shape == total.shape and part.values.dtype is total.dtype
+    return fits and not part.negated and np.broadcast(part.values, total).shape == total.shape
 
 
 class Pending:
@@ -39,6 +50,8 @@ class Pending:
         if dtype.itemsize == 2 and (source in self.totals or _is_being_summed(part)):
             dtype = self._widen(source, dtype)
         space, total = self.space, self.totals.get(source)
+        if type(part) is Indexed and part.values.size == math.prod(shape) and not space.recorded:
+            part = part.reshaped(shape)
         if type(part) is Indexed:
             order = part.window and part.window.order
             if order or type(total) is not Dense or not total.owned:
@@ -56,6 +69,9 @@ class Pending:
             if type(total) in _BARE and (fit := small_fit(part.shape, shape, dtype)):
                 self.totals[source] = fit(part) if total is None else total + fit(part)
                 return
+        elif type(total) is np.ndarray and total.size < LARGE and _is_plain_selection(part, total):
+            self.totals[source] = total + np.where(part.mask, part.values, 0)
+            return
         g = as_dense(part)
         if g.mask is not None and source not in self.inner:
             space.clean(g)

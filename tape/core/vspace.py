@@ -44,6 +44,19 @@ class Indexed:
         self.mask: Array | None = None
         self.negated = False
 
+    def reshaped(self, shape: Shape) -> Array | Dense | Indexed:
+        """Given as many values as `shape` has: densely, if the key only adds or drops axes."""
+        items = self.key if type(self.key) is tuple else (self.key,)
+        if self.indices or self.window or [k for k in items if type(k) is slice and k.step]:
+            return self
+        if self.mask is None and not self.negated:
+            return self.values.reshape(shape)
+        g = Dense(
+            self.values.reshape(shape), None if self.mask is None else self.mask.reshape(shape)
+        )
+        g.negated = self.negated
+        return g
+
 
 class Dense:
     """An array, with what is known about it and what is still to be done to it."""

@@ -195,9 +195,10 @@ PROGRAM = """
 import os
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
-from tests.backends import test_products, test_sweeps
+from tests.backends import test_lines, test_products, test_sweeps
 from tests.core import test_large_arrays as programs
 
+test_lines.check_random_lines(1, 10)
 test_products.check_random_products(1, 2)
 if {native}:
     with ThreadPoolExecutor(3) as pool:
