@@ -18,7 +18,7 @@ def sum_(g: Array, x_shape: Shape, axis: Shape, keepdims: bool) -> Array:
 
 @rule(ops.cumsum)
 def cumsum(g: Array, axis: int) -> Array:
-    return np.flip(np.cumsum(np.flip(g, axis), axis), axis)
+    return np.flip(ops.cumsum(np.flip(g, axis), axis=axis), axis)
 
 
 @rule(ops.max)

@@ -55,7 +55,7 @@ def _extreme(ufunc: np.ufunc) -> Kernel:
 
 def _swept(ufunc: np.ufunc, x: Array, axis: Shape, keepdims: Any, dtype: Any) -> Array | None:
     sweep, report = _plan(ufunc, x.shape, x.strides, x.dtype, axis, dtype)
-    result = sweep and sweep((x, None), None, report)
+    result = None if sweep is None else sweep((x, None), None, report)
     return result if keepdims or result is None else result.squeeze(axis)[()]
 
 
