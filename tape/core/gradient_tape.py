@@ -79,7 +79,7 @@ class GradientTape(recording.Recorder):
         super().__init__()
         self.sees_own_backward = sees_own_backward
         self.takes_shortcuts = not sees_own_backward  # shortcuts save no identities
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # so that one which an interrupt leaves held is no deadlock
         self._readers = 0
         self.clear()
 
@@ -154,10 +154,13 @@ class GradientTape(recording.Recorder):
 
     def prune(self) -> None:
         """Take in the deaths that Tensors have reported, unless a backward pass is under way."""
-        if not self._lock.locked():
-            with self._lock:  # unlike `acquire` and then `try`, no interrupt can leave it held
-                if not self._readers:
+        with self._lock:
+            if not self._readers:
+                self._readers += 1  # a finalizer that runs meanwhile may record
+                try:
                     self.delete_trace(self.dead)
+                finally:
+                    self._readers -= 1
 
     def delete_trace(self, work: list[int]) -> None:
         """Drop one count of each id in `work`, and forget whatever that leaves unreachable."""

@@ -340,8 +340,8 @@ def small_fit(given: Shape, shape: Shape, dtype: DType) -> Callable[[Array], Arr
     if not (axes := _stretched_axes(given, shape)):
         return partial(_repeated, shape) if len(given) <= len(shape) else None
     keepdims = len(given) == len(shape)
-    fits = np.empty(given, bool).all(axes, keepdims=keepdims).shape == shape
-    return partial(np.add.reduce, axis=axes, keepdims=keepdims) if fits else None
+    total = partial(np.add.reduce, axis=axes, keepdims=keepdims)
+    return total if total(np.zeros(given)).shape == shape else None
 
 
 def _repeated(shape: Shape, array: Array) -> Array:

@@ -201,7 +201,9 @@ from tests.core import test_large_arrays as programs
 test_lines.check_random_lines(1, 10)
 test_products.check_random_products(1, 2)
 if {native}:
-    with ThreadPoolExecutor(3) as pool:
+    # NumPy 2.1.0 starts each thread with the promotion rules of NumPy 1.
+    promote = getattr(np, "_set_promotion_state", lambda state: None)
+    with ThreadPoolExecutor(3, initializer=promote, initargs=["weak"]) as pool:
         list(pool.map(test_sweeps.check_random_layouts, range(10, 13), [25] * 3))
     test_sweeps.check_random_sums(10, 40)
     test_sweeps.test_errors_are_reported_as_numpy_does(-1)

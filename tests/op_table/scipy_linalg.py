@@ -107,6 +107,12 @@ def unsigned_eigh(*matrices, **options):
     return w, v * v
 
 
+def real_lstsq(a, b, **options):
+    """SciPy 1.18 gives a complex problem's sums of squares in a complex dtype."""
+    x, squares, rank, s = linalg.lstsq(a, b, **options)
+    return x, np.real(squares)[()], rank, s
+
+
 def sorted_eig(a):
     """Their order and signs differ between precisions."""
     w, v = linalg.eig(a)
@@ -150,7 +156,7 @@ ROWS = [
     row(linalg.solve_sylvester, sylvester_system),
     row(linalg.solve_continuous_lyapunov, lambda pick: args(*[matrix(pick)] * 2)),
     row(linalg.pinv, rectangle(rtol=(None, 0.4), atol=(None, 0.1), return_rank=EITHER)),
-    row(linalg.lstsq, fitted),
+    row(real_lstsq, fitted, covers=(linalg.lstsq,)),
     row(unsigned_eigh, hermitian_problem),
     row(unsigned_eigh, generalised_problem, variant="-generalised", covers=(linalg.eigh,)),
     row(linalg.eigvalsh, some_eigenvalues),

@@ -13,6 +13,7 @@ import tape
 from tape.scipy import stats
 from tape.scipy.stats._proxies import DISTRIBUTIONS
 from tape.testing import check_gradients
+from tests.versions import is_before
 
 CONTINUOUS = {
     **dict.fromkeys("norm halfnorm cauchy halfcauchy logistic laplace uniform expon".split(), ()),
@@ -243,7 +244,10 @@ def test_von_mises_draws_are_wrapped_after_the_shift():
     "log_density",
     [
         lambda s, p: s.multivariate_normal([p, 0], 2, False, 7).logpdf([1, 2]),
-        lambda s, p: s.multivariate_normal([p, 0], maxpts=9).logpdf([1, 2]),
+        pytest.param(
+            lambda s, p: s.multivariate_normal([p, 0], maxpts=9).logpdf([1, 2]),
+            marks=pytest.mark.skipif(is_before("scipy", "1.16.0"), reason="SciPy has no maxpts"),
+        ),
         lambda s, p: s.multivariate_t([p, 0], np.diag([1.0, 0]), 3, True).logpdf([1, 2]),
         lambda s, p: s.dirichlet([p, 2], 7).logpdf([0.3, 0.7]),
         lambda s, p: s.wishart(df=p).logpdf(2.0),
