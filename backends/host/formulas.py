@@ -27,6 +27,8 @@ class Formula(NamedTuple):
     numbers: tuple[tuple[int, DType], ...]
     """The operands that must first be made arrays."""
     constants: tuple[Array, ...]
+    loops: Sequence[native.Loop]
+    """They own what the program points to."""
 
 
 @lru_cache(maxsize=1024)
@@ -81,7 +83,8 @@ class _Writer:
         arrays, temporaries = list(self.arrays.values()), list(self.temporaries.values())
         reduces = native.reduction(by, dtypes[0]) if by else 0
         program = native.assemble(reduces, len(results), arrays, temporaries, steps)
-        return Formula(program, run, dtypes, tuple(self.numbers.items()), tuple(self.constants))
+        numbers, loops = tuple(self.numbers.items()), [loop for loop, _ in steps]
+        return Formula(program, run, dtypes, numbers, tuple(self.constants), loops)
 
     def _slot(self, x: Any, dtype: DType) -> int:
         """The name of the slot that holds `x` in `dtype`, once the steps so far have run."""

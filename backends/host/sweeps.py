@@ -59,7 +59,7 @@ class Sweep:
 
         `out` may be one of the operands. `report` is NumPy's way to compute it, for its errors.
         """
-        program, run, _, numbers, constants = self.formula
+        program, run, _, numbers, constants, _ = self.formula
         arrays = operands
         for k, dtype in numbers:
             arrays = (*arrays[:k], np.asarray(arrays[k], dtype), *arrays[k + 1 :])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+import threading
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypeAlias
@@ -24,8 +25,18 @@ _NUMPY_ABI = 0x2000000
 _HEADS = f"enum {{ OBJECT_HEAD = {object.__basicsize__}, TUPLE_HEAD = {tuple.__basicsize__} }};"
 
 
-@cache
+_LOADING = threading.RLock()
+if hasattr(os, "register_at_fork"):  # the thread that holds it would not live on in the child
+    os.register_at_fork(after_in_child=_LOADING._at_fork_reinit)  # type: ignore[attr-defined]
+
+
 def _libraries() -> list[toolchain.Library]:
+    with _LOADING:  # or two threads would each load them, and one pair would then be unloaded
+        return _load()
+
+
+@cache
+def _load() -> list[toolchain.Library]:
     """Compiled side by side. There are none if they cannot be had here."""
     abi = np._core._multiarray_umath._get_ndarray_c_version()  # type: ignore[attr-defined]
     if os.environ.get("TAPE_PLAIN_NUMPY") == "1" or abi != _NUMPY_ABI:

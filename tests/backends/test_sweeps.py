@@ -198,9 +198,7 @@ import numpy as np
 from tests.backends import test_lines, test_products, test_sweeps
 from tests.core import test_large_arrays as programs
 
-test_lines.check_random_lines(1, 10)
-test_products.check_random_products(1, 2)
-if {native}:
+if {native}:  # the threads also race to load the drivers
     # NumPy 2.1.0 starts each thread with the promotion rules of NumPy 1.
     promote = getattr(np, "_set_promotion_state", lambda state: None)
     with ThreadPoolExecutor(3, initializer=promote, initargs=["weak"]) as pool:
@@ -214,13 +212,16 @@ if {native}:
 else:
     assert test_sweeps.sweeps.find(np.exp, np.ones(100_000)) is None
     programs.test_values_and_derivatives("stencil", "F")
+test_lines.check_random_lines(1, 10)
+test_products.check_random_products(1, 2)
 """
 
 
 @pytest.mark.parametrize(
     "setting", [{"OPENBLAS_NUM_THREADS": "2"}, {"CC": "false"}, {"TAPE_PLAIN_NUMPY": "1"}], ids=str
 )
-def test_with_threads_and_without_sweeps(setting):
+def test_with_threads_and_without_sweeps(setting, tmp_path):
+    setting = setting | {"TAPE_CACHE_DIR": str(tmp_path)}
     program = PROGRAM.format(native="OPENBLAS_NUM_THREADS" in setting)
     root = Path(__file__).parents[2]
     subprocess.run(
