@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-import os
 import sys
 import threading
 import weakref
@@ -165,9 +164,6 @@ class Frame:
 _FRAME: ContextVar[Frame] = ContextVar("tape.frame", default=Frame())  # noqa: B039 (never changed)
 frame, switch = _FRAME.get, _FRAME.set
 _AS_IT_IS = nullcontext()
-_TAGGING = threading.RLock()
-if hasattr(os, "register_at_fork"):  # the thread that holds it would not live on in the child
-    os.register_at_fork(after_in_child=_TAGGING._at_fork_reinit)  # type: ignore[attr-defined]
 
 # Note [Interrupts]
 # KeyboardInterrupt can arrive between any two calls, even on the way into or out of a `with`, and
@@ -338,8 +334,12 @@ def no_recording() -> _GeneratorContextManager[None]:
 
 def add_tag(x: Tensor, tag: Tag) -> None:
     """Tag `x`, which other threads may be tagging too, and shed the tags of finished recorders."""
-    with _TAGGING:
-        x._tags = (*(old for old in x._tags if old.recorder() is not None), tag)
+    while True:  # with no lock, which an interrupt could leave held
+        seen = x._tags
+        tags = (*[old for old in seen if old.recorder() is not None], tag)
+        if x._tags is seen:  # Python switches threads only at calls and loops
+            x._tags = tags
+            break
     if (device := device_of(x._data)) and (recorder := tag.recorder()):
         recorder.device = recorder.device or device
 

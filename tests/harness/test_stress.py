@@ -17,6 +17,7 @@ import pytest
 import tape
 import tape.numpy as tnp
 from tape import GradientLostError, Tape, TapeError, Variable
+from tape.backends.native import drivers
 from tape.core import recording
 from tests.checks import assert_close
 
@@ -292,19 +293,19 @@ def child_gradient(v, connection):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no fork")
-def test_a_fork_works_while_another_thread_is_tagging():
+def test_a_fork_works_while_another_thread_is_loading_the_drivers():
     v, context = Variable(X), multiprocessing.get_context("fork")
     tape.grad(lambda x: np.sum(np.exp(x) * x))(np.ones(50_000))  # the pool now holds blocks
     ours, theirs = context.Pipe()
     held, forked = threading.Event(), threading.Event()
 
-    def tagging():
-        with recording._TAGGING:
+    def loading():
+        with drivers._LOADING:
             held.set()
             forked.wait()
 
     thread, child = (
-        threading.Thread(target=tagging),
+        threading.Thread(target=loading),
         context.Process(target=child_gradient, args=(v, theirs)),
     )
     thread.start()
