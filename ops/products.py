@@ -26,7 +26,8 @@ def _any_matmul(x1: Any, x2: Any) -> Array:
     x, y = asarray(x1), asarray(x2)
     if x.ndim > 2 and y.ndim == 2 and x.size and x.flags.c_contiguous:
         # One tall product beats a stack of small ones, and the gradient of y then needs no sum.
-        return matmul(x.reshape(-1, x.shape[-1]), y).reshape(*x.shape[:-1], y.shape[1])
+        shape = x.shape
+        return matmul_(x.reshape(-1, shape[-1]), y).reshape(*shape[:-1], y.shape[1])
     return matmul(x, y)
 
 

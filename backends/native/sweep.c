@@ -51,15 +51,23 @@ static size rows_between(const job *j, size start, size stop) {
     return MIN(j->shape[1] - start / j->shape[0] % j->shape[1], (stop - start) / j->shape[0]);
 }
 
+/* Whether it is transposed, with its rows' elements so far apart that they share few cache sets. */
+static int is_turned(const operand *x, size item) {
+    return x->strides[1] == item && x->strides[0] && x->strides[0] % 256 == 0;
+}
+
 static void pack(const job *j, const operand *x, size item, size start, size stop, char *to) {
     const size width = j->shape[0], by = x->strides[0], row_by = x->strides[1];
     for (size rows; start < stop; start += rows * width) {
         const char *from = locate(j, x, start);
         rows = rows_between(j, start, stop);
-#define ROWS(BYTES) \
-    for (size r = 0; item == BYTES && r < rows; r++, to += width * BYTES) \
-        move##BYTES(to, BYTES, from + r * row_by, by, width);
+        const int down = is_turned(x, item) && rows > 2; /* so that each cache line is read once */
+#define ROWS(BYTES)                                                                  \
+    for (size k = 0; item == BYTES && k < (down ? width : rows); k++)                \
+        if (down) move##BYTES(to + k * BYTES, width * BYTES, from + k * by, BYTES, rows); \
+        else move##BYTES(to + k * width * BYTES, BYTES, from + k * row_by, by, width);
         ROWS(1) ROWS(4) ROWS(8) ROWS(16)
+        to += rows * width * item;
     }
 }
 
@@ -239,14 +247,16 @@ int sweep(const program *p, const tuple *given) {
             x->even &= x->strides[axis] == x->strides[axis - 1] * j.shape[axis - 1];
         if (k >= p->results && clashes(&j, k)) return DECLINED;
     }
+    size widest = 1;
+    for (size k = 0; k < p->slots; k++) widest = MAX(widest, p->slot[k].item);
+    j.tile = TILE_BYTES / widest;
     j.packs = j.ndim > 1 && j.shape[0] < SHORT_ROW;
+    for (size k = p->results; k < p->arrays && 4 * j.shape[0] <= j.tile; k++)
+        j.packs |= is_turned(operands + k, p->slot[k].item);
     for (size k = 0; k < p->results && !p->reduces; k++) {
         if (!operands[k].strides[0] || (!operands[k].even && j.shape[0] < 8)) return DECLINED;
         j.packs &= operands[k].even; /* results are never unpacked */
     }
-    size widest = 1;
-    for (size k = 0; k < p->slots; k++) widest = MAX(widest, p->slot[k].item);
-    j.tile = TILE_BYTES / widest;
     j.grain = j.ndim > 1 && j.shape[0] <= j.tile ? j.shape[0] : 64;
     j.workers = workers_in(p->pool, j.total / SHARE);
     const size each = MIN(MAX(j.total * widest / j.workers / LANE_BYTES, 4), 64);

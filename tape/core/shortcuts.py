@@ -257,12 +257,13 @@ def with_attrs(operation: TapeOperation) -> Callable[..., Any]:
 
 
 def _work(kind: Kind, operands: Sequence[Spec]) -> int | None:
-    """The size of the largest array that an op involves; None for stacks of matrices."""
+    """The size of the largest array that an op involves; None for a stack times a matrix."""
     shapes = [spec.shape for spec in operands]
     rank = max(map(len, shapes))
     if kind is Kind.MULTILINEAR:
-        result = math.prod(shapes[0][:-1] + shapes[-1][1:])
-        return None if rank > 2 else max(result, *[spec.size for spec in operands])
+        result = math.prod(shapes[0][:-1] + shapes[-1][1:][-1:])
+        flattens = rank > 2 == len(shapes[-1])
+        return None if flattens else max(result, *[spec.size for spec in operands])
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     return math.prod(map(max, zip(*padded, strict=True)))
 

@@ -84,6 +84,18 @@ def test_any_layout(seed):
     check_random_sums(seed, 40)
 
 
+@pytest.mark.parametrize("dtype", "?fdD")
+def test_transposed_operands_whose_rows_share_cache_sets(dtype):
+    x = np.random.default_rng(0).integers(3, size=(3, 100, 256)).astype(dtype)
+    for turned in (x.mT, x.mT[:, 1:, ::-1], x.mT[:, :250, :50]):
+        target = np.ones(turned.shape, dtype)
+        sweeps.accumulate(target, turned, subtract=False)
+        np.testing.assert_array_equal(target, np.ones_like(target) + turned)
+        if dtype in "fd":
+            total = sweeps.find(np.multiply, turned, target, onto=(3, 1, 1))((turned, target))
+            np.testing.assert_array_equal(total, (turned * target).sum((1, 2), keepdims=True))
+
+
 def test_a_long_sum_in_single_precision_is_accurate():
     for n in (60_000, 3_000_000):
         x = np.full(n, 0.1, np.float32)
