@@ -24,6 +24,16 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def _same_draws(request):
+    """What a test draws from its module's generator does not depend on which tests ran before."""
+    found = [vars(request.module)[name] for name in ("rng", "RNG") if name in vars(request.module)]
+    states = [rng.bit_generator.state for rng in found]
+    yield
+    for rng, state in zip(found, states, strict=True):
+        rng.bit_generator.state = state
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _kernel_cache(tmp_path_factory):
     """Tests leave the user's own cache alone."""

@@ -54,22 +54,32 @@ def _extreme(ufunc: np.ufunc) -> Kernel:
 
 
 def _swept(ufunc: np.ufunc, x: Array, axis: Shape, keepdims: Any, dtype: Any) -> Array | None:
-    sweep, report = _plan(ufunc, x.shape, x.strides, x.dtype, axis, dtype)
-    result = None if sweep is None else sweep((x, None), None, report)
+    sweep, report, order = _plan(ufunc, x.shape, x.strides, x.dtype, axis, dtype)
+    result = (
+        None if sweep is None else sweep((x.transpose(order) if order else x, None), None, report)
+    )
+    if order and result is not None:
+        result = result.transpose(np.argsort(order))
     return result if keepdims or result is None else result.squeeze(axis)[()]
 
 
 @lru_cache(maxsize=1024)
 def _plan(
     ufunc: np.ufunc, shape: Shape, strides: Shape, given: DType, axis: Shape, dtype: Any
-) -> tuple[sweeps.Sweep | None, Kernel]:
+) -> tuple[sweeps.Sweep | None, Kernel, Shape | None]:
+    """The sweep, NumPy's way, and the order of axes that both take, unless that is C's."""
+    order = None
+    if not in_c_order(shape, strides):  # NumPy lays the result out as it finds the input
+        order = tuple(sorted(range(len(shape)), key=lambda k: -abs(strides[k])))
+        shape, strides = [tuple([sizes[k] for k in order]) for sizes in (shape, strides)]
+        axis = tuple(map(order.index, axis))
     sweep = None
     numpy_is_fast = ufunc is not np.add and len(shape) - 1 in axis and shape[-1] > _LONGEST_RUN
-    if axis and in_c_order(shape, strides) and 0 not in strides and not numpy_is_fast:
+    if axis and 0 not in strides and not numpy_is_fast:
         onto = tuple([1 if k in axis else n for k, n in enumerate(shape)])
         wanted = sweeps.layout_of(given if dtype is None else dtype)
         sweep = sweeps.plan(_as, onto, (shape, strides, given), wanted, by=ufunc)
-    return sweep, lambda x, _: ufunc.reduce(x, axis, dtype)
+    return sweep, lambda x, _: ufunc.reduce(x, axis, dtype), order
 
 
 def _as(x: Term, dtype: DType) -> Term:

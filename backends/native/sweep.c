@@ -254,7 +254,8 @@ int sweep(const program *p, const tuple *given) {
     for (size k = p->results; k < p->arrays && 4 * j.shape[0] <= j.tile; k++)
         j.packs |= is_turned(operands + k, p->slot[k].item);
     for (size k = 0; k < p->results && !p->reduces; k++) {
-        if (!operands[k].strides[0] || (!operands[k].even && j.shape[0] < 8)) return DECLINED;
+        const int is_short = j.shape[0] < SHORT_ROW && j.shape[0] * p->slot[k].item < 256;
+        if (!operands[k].strides[0] || (is_short && !operands[k].even)) return DECLINED;
         j.packs &= operands[k].even; /* results are never unpacked */
     }
     j.grain = j.ndim > 1 && j.shape[0] <= j.tile ? j.shape[0] : 64;

@@ -72,6 +72,7 @@ def check_random_sums(seed, count):
         np.testing.assert_array_equal(got, expected, strict=True)
         got = tape.tensor(x).sum(axes).numpy()
         np.testing.assert_array_equal(got, x.sum(axes), strict=True)
+        assert got.squeeze().strides == np.array(x.sum(axes)).squeeze().strides
         x[...] = rng.standard_normal(x.shape) + rng.choice([-9, 9])
         x[tuple(rng.integers(shape, size=(4, len(shape))).T)] = rng.choice([np.nan, -np.inf, 0])
         for f in (np.max, np.min):

@@ -112,7 +112,7 @@ def test_blocked_cholesky_and_substitution(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("lower", [True, False])
 def test_substitution_in_every_layout(dtype, lower):
-    a = (rng.uniform(-1, 1, (260, 260)) + 30 * np.eye(260)).astype(dtype)
+    a = rng.uniform(-1, 1, (260, 260)).astype(dtype)
     b = rng.standard_normal((260, 260)).astype(dtype)
     views = [lambda x: x[:130, :130], lambda x: x.T[1:131, :130], lambda x: x[::2, ::-2]]
     for of_a, of_b in itertools.product(
