@@ -73,12 +73,8 @@ def _native(
     threads = count * (max(m, 4) * k * max(n, 4) + 512) // _SHARE
     by_terms = k >= 8 * max(m, n, 64) and m * n * item <= _PANEL_BYTES
     small = by_terms or k * n * item <= _PANEL_BYTES
-    if (
-        dtype not in _REAL
-        or threads < 2
-        or not small
-        or any(s % item for s in x_strides + y_strides)
-    ):
+    whole_steps = not any(stride % item for stride in x_strides + y_strides)
+    if dtype not in _REAL or threads < 2 or not small or not whole_steps:
         return None
     if (n == 1 and k > 16) or (m == 1 and y_strides[-1] != item):
         return None  # rows are multiplied as vectors, and these have no length

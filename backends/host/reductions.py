@@ -55,9 +55,9 @@ def _extreme(ufunc: np.ufunc) -> Kernel:
 
 def _swept(ufunc: np.ufunc, x: Array, axis: Shape, keepdims: Any, dtype: Any) -> Array | None:
     sweep, report, order = _plan(ufunc, x.shape, x.strides, x.dtype, axis, dtype)
-    result = (
-        None if sweep is None else sweep((x.transpose(order) if order else x, None), None, report)
-    )
+    result = None
+    if sweep is not None:
+        result = sweep((x.transpose(order) if order else x, None), None, report)
     if order and result is not None:
         result = result.transpose(np.argsort(order))
     return result if keepdims or result is None else result.squeeze(axis)[()]

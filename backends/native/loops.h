@@ -4,7 +4,8 @@
 
 typedef __uint128_t pair __attribute__((aligned(8)));
 
-#define LOOP(name) int name(void *context, char *const *at, const size *n, const size *by, void *aux)
+#define LOOP(name) \
+    int name(void *context, char *const *at, const size *n, const size *by, void *aux)
 #define EACH(count) _Pragma("omp simd") for (size i = 0; i < (count); i++)
 #define ITEM(T, pointer, stride) (*(T *)((pointer) + i * (stride)))
 
@@ -99,7 +100,8 @@ typedef struct {
 
 #define REDUCTION(NAME, T, JOIN, NEUTRAL)                                                       \
     static void start_##NAME(char *to, size n) { EACH(n) ((T *)to)[i] = NEUTRAL; }              \
-    static void fold_##NAME(char *to, size by, size row_by, const void *rows, size n, size count) { \
+    static void fold_##NAME(char *to, size by, size row_by, const void *rows, size n,           \
+                            size count) {                                                       \
         enum { HALF = 32 / sizeof(T) };                                                         \
         for (const T *x = rows; count; count--, to += row_by, x += n) {                         \
             T *out = (T *)to;                                                                   \

@@ -41,7 +41,8 @@ INLINE void NAME(tile)(const int height, const int vectors, int width, i8 rows, 
                 _Pragma("GCC unroll 16") for (int l = 0; l < width % LANES; l++)
                     out[l] = adds ? out[l] + sum[l] : sum[l];
             else
-                for (int l = 0; l < width - j * LANES; l++) out[l] = adds ? out[l] + sum[l] : sum[l];
+                for (int l = 0; l < width - j * LANES; l++)
+                    out[l] = adds ? out[l] + sum[l] : sum[l];
         }
     }
 }

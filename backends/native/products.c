@@ -5,7 +5,7 @@ typedef struct {
     pool pool;
     size item, threads;
     size m, k, n, a_row, a_step, b_step, b_column;
-    size parts, by_terms; /* each product is cut by rows; or by terms, each part with its own result */
+    size parts, by_terms; /* a product is cut by rows; or by terms, each part with a result */
     size axes;
     struct { size length, a, b; } axis[]; /* of the stack, the fastest first */
 } plan;
@@ -24,7 +24,8 @@ typedef struct {
 #define MULTIPLY(T)                                                                           \
     static void multiply_##T(const plan *p, size rows, size terms, const T *a, const T *b, T *c) { \
         const size lanes = VECTOR_BYTES / sizeof(T);                                          \
-        const int packs = p->b_column != 1 || (rows >= 32 && terms * p->b_step * sizeof(T) > 8192); \
+        const int is_spread = terms * p->b_step * sizeof(T) > 8192;                           \
+        const int packs = p->b_column != 1 || (rows >= 32 && is_spread);                      \
         for (size top = 0; top < rows; top += HEIGHT(T))                                      \
             for (size done = 0; done < terms; done += DEPTH) {                                \
                 const size depth = MIN(DEPTH, terms - done), tall = MIN(HEIGHT(T), rows - top); \
