@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType, MethodType
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from tape._variable import Variable
 from tape.backends import HOST, HOST_TYPES, Array, DeviceArray, device_owning
-from tape.compiler.attributes import has_attributes
+from tape.compiler.attributes import exact, has_attributes
 from tape.compiler.graph import Untraceable
 from tape.compiler.layouts import dense_like, dense_order, laid_out
 from tape.core import nest, recording
@@ -91,7 +92,9 @@ class Arguments:
             elif kind is np.memmap or (kind in _NUMERIC and value.dtype.kind in "fc"):
                 self._add(value, value, parts)
             elif (children := nest.children(value)) is not None:
-                parts += kind, tuple(children), tuple(map(type, children))
+                parts += kind, tuple(map(exact, children))
+                if issubclass(kind, defaultdict):
+                    parts.append(_hashable(value.default_factory))
                 self._read(children.values(), parts, depth + 1)
                 if extras := [
                     v for k, v in getattr(value, "__dict__", {}).items() if k not in children
@@ -102,7 +105,7 @@ class Arguments:
                 in_order = not hasattr(value, "flags") or value.flags.c_contiguous
                 self._add_on_device(value, data if in_order else data.copy(), parts)
             else:
-                parts += kind, _hashable(value)
+                parts.append(_hashable(value))
                 if kind is MethodType:
                     self.objects += value, value.__self__
                 elif has_attributes(value):
@@ -139,13 +142,11 @@ class Arguments:
 
 
 def _hashable(value: Any) -> Any:
-    if type(value) is slice:
-        value = value.start, value.stop, value.step
     try:
-        hash(value)
+        hash(key := exact(value))
     except TypeError:
         raise Untraceable(
             f"an argument is a {type(value).__name__}, which may change between calls unseen "
             "(pass its arrays, or close over it as a constant)"
         ) from None
-    return value
+    return key

@@ -4,10 +4,11 @@ while those stay as they were."""
 from __future__ import annotations
 
 import zlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
+from numbers import Number
 from types import MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -39,6 +40,18 @@ def has_attributes(value: Any) -> bool:
     )
 
 
+def exact(value: Any) -> Any:
+    """A key that tells apart what `==` does not: 1 and 1.0, the two zeros, a set's orders."""
+    kind = type(value)
+    if kind is str or kind is int:
+        return value
+    if kind is slice or kind is range:
+        return kind, exact((value.start, value.stop, value.step))
+    if kind is frozenset or issubclass(kind, tuple):
+        return kind, *map(exact, value)
+    return (kind, value, repr(value)) if issubclass(kind, Number) else (kind, value)
+
+
 class Attributes:
     """The state of some objects, for a signature.
 
@@ -68,7 +81,7 @@ class Attributes:
                 if (contents := self._contents(item)) is None:
                     parts.append(_Identity(item))
                 else:
-                    parts += type(item), tuple(contents)
+                    parts += type(item), tuple(map(exact, contents))
                     work += contents.values()
         return tuple(parts)
 
@@ -79,6 +92,8 @@ class Attributes:
                 self._learn(type(item.__self__))
             return {item.__func__: item.__self__}
         named = self._named(item) if has_attributes(item) else {}
+        if isinstance(item, defaultdict):
+            named["default_factory"] = item.default_factory
         if isinstance(item, set):
             return named | dict.fromkeys(item)
         if isinstance(item, dict | list | tuple | deque):

@@ -163,9 +163,33 @@ def test_a_method_brings_the_attributes_of_its_object():
     assert len(runs) == 2
 
 
-def test_keys_that_only_compare_equal_are_told_apart():
-    f = tape.function(lambda table: sum(key * x for key, x in table.items()))
-    assert [f({key: np.arange(3)}).dtype for key in (1, 1.0)] == [np.int64, np.float64]
+@pytest.mark.parametrize("is_attribute", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "read"),
+    [
+        ({1: 0}, {1.0: 0}, min),
+        ({0.0: 0}, {-0.0: 0}, min),
+        ({(1,): 0}, {(1.0,): 0}, lambda table: min(table)[0]),
+        (frozenset({1}), frozenset({1.0}), min),
+        (frozenset([0, 8]), frozenset([8, 0]), lambda members: next(iter(members))),
+        (slice(1), slice(1.0), lambda part: part.stop),
+        (range(0, 3, 2), range(0, 4, 2), lambda steps: steps.stop),
+        (
+            collections.defaultdict(int),
+            collections.defaultdict(float),
+            lambda table: table.default_factory(),
+        ),
+    ],
+)
+def test_values_that_only_compare_equal_are_told_apart(first, second, read, is_attribute):
+    def scaled(x):
+        return np.arange(1, 4) * read(x.held if is_attribute else x)
+
+    holder, (f, runs) = Holder(None), counted(scaled)
+    for holder.held in (first, second, first, second):
+        x = holder if is_attribute else holder.held
+        assert repr(f(x)) == repr(scaled(x))
+    assert len(runs) == 2
 
 
 def test_a_change_to_a_slot_or_to_data_of_the_class_is_seen():
