@@ -103,6 +103,9 @@ class Trace:
         if name in WRITES:
             places[0], attrs = self._target(operands[0], attrs, len(operands) > 2)
             key[1] = places[0][2]
+            if name == "update" and not self._fits(operands[1], operands[0].dtype):
+                self._run_now(Call(name, tuple(places), attrs, ()))  # for NumPy's own error
+                self.give_up("it stores a number in an array of integers that cannot hold it")
         if attrs:
             key.append(repr(attrs) if name in _INDEXING else tuple(attrs.values()))
         known = self._results.get(signature := tuple(key))
@@ -254,6 +257,19 @@ class Trace:
         if fancy:
             return place, {"window": None, "key": attrs["key"]}
         return layouts.index(place, attrs["key"])[0], _WHOLE
+
+    def _fits(self, value: Any, dtype: DType) -> bool:
+        """A guard, where NumPy would refuse to store a scalar out of range and C would cast it."""
+        is_checked = type(value) is Weak if dtype.kind == "u" else dtype.kind == "i"
+        if not (is_checked and type(value) in _SYMBOLS and value.is_scalar):
+            return True
+        if value.dtype.kind not in "iuf" or np.can_cast(value.dtype, dtype):
+            return True
+        limits = np.iinfo(dtype)
+        bounds = {"greater_equal": np.float64(limits.min), "less": np.float64(limits.max + 1)}
+        whole = self.run("trunc", [value], NO_ATTRS) if value.dtype.kind == "f" else value
+        tests = [self.run(name, [whole, bound], NO_ATTRS) for name, bound in bounds.items()]
+        return bool(self.to_host(self.run("logical_and", tests, NO_ATTRS)))
 
     # What the core asks of a trace.
 

@@ -161,3 +161,29 @@ def test_storing_a_computed_float_in_a_plain_array_runs_eagerly():
 
     with pytest.warns(RuntimeWarning, match="storing it in a plain array"):
         assert tape.function(f)(np.array([1.0, 3.0])).tolist() == [6, 0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "good", "bad", "error"),
+    [
+        (np.int64, -2.5, np.nan, ValueError),
+        (np.int64, 2.0**62, np.inf, OverflowError),
+        (np.int64, -(2.0**63), 2.0**63, OverflowError),
+        (np.int8, np.float32(127.5), np.float32(128), OverflowError),
+        (np.int8, -128, -129, OverflowError),
+        (np.int8, -128.5, -129.0, OverflowError),
+    ],
+)
+@pytest.mark.parametrize("place", [0, slice(1, 3)])
+def test_a_scalar_that_integers_cannot_hold_is_refused(dtype, good, bad, error, place):
+    def store(k, x):
+        k[place] = x[0]
+
+    compiled, k, expected = tape.function(store), np.ones(6, dtype), np.ones(6, dtype)
+    store(expected, np.array([good]))
+    for _ in range(10):
+        for f in store, compiled:
+            with pytest.raises(error):
+                f(k, np.array([bad]))
+        compiled(k, np.array([good]))
+        assert_array_equal(k, expected)
