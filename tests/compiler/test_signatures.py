@@ -181,7 +181,7 @@ def test_a_method_brings_the_attributes_of_its_object():
         ),
     ],
 )
-def test_values_that_only_compare_equal_are_told_apart(first, second, read, is_attribute):
+def test_containers_that_only_compare_equal_are_told_apart(first, second, read, is_attribute):
     def scaled(x):
         return np.arange(1, 4) * read(x.held if is_attribute else x)
 
