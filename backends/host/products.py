@@ -16,7 +16,6 @@ from tape.backends.protocol import Array, DType, Kernel, Shape
 
 _Method: TypeAlias = Callable[[Array, Array], Array]
 
-_REAL = frozenset(map(np.dtype, "fd"))
 _SHARE = 1 << 18  # the fewest multiplications that are worth a thread
 _PANEL_BYTES = 1 << 16  # up to this size of `y`, BLAS's set-up and packing cost more than they gain
 _MOST_PARTS = 16  # the same for any number of threads, so that a sum always rounds alike
@@ -74,7 +73,7 @@ def _native(
     by_terms = k >= 8 * max(m, n, 64) and m * n * item <= _PANEL_BYTES
     small = by_terms or k * n * item <= _PANEL_BYTES
     whole_steps = not any(stride % item for stride in x_strides + y_strides)
-    if dtype not in _REAL or threads < 2 or not small or not whole_steps:
+    if dtype.char not in "fd" or threads < 2 or not small or not whole_steps:
         return None
     if (n == 1 and k > 16) or (m == 1 and y_strides[-1] != item):
         return None  # rows are multiplied as vectors, and these have no length

@@ -1,4 +1,4 @@
-/* What a driver knows of NumPy. `drivers.py` says where objects begin. */
+/* What a driver knows of NumPy. `toolchain.py` says where objects begin. */
 
 #include <fenv.h>
 #include <stdint.h>

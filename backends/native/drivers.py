@@ -17,13 +17,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tape.backends.native import blas, toolchain
-from tape.backends.native.toolchain import text_of, typed
+from tape.backends.native.toolchain import HEADS, text_of, typed
 
 Driver: TypeAlias = Callable[[bytes, tuple[Any, ...]], int]
 
 _NUMPY_ABI = 0x2000000
-_HEADS = f"enum {{ OBJECT_HEAD = {object.__basicsize__}, TUPLE_HEAD = {tuple.__basicsize__} }};"
-
 
 _LOADING = threading.RLock()
 if hasattr(os, "register_at_fork"):  # the thread that holds it would not live on in the child
@@ -41,7 +39,7 @@ def _load() -> list[toolchain.Library]:
     abi = np._core._multiarray_umath._get_ndarray_c_version()  # type: ignore[attr-defined]
     if os.environ.get("TAPE_PLAIN_NUMPY") == "1" or abi != _NUMPY_ABI:
         return []
-    head = _HEADS + text_of("basics.h", "driver.h", "lanes.h")
+    head = HEADS + text_of("basics.h", "driver.h", "lanes.h")
     tiles = typed("product.h", "float") + typed("product.h", "double")
     unfused = head + text_of("loops.h", "sweep.c")
     fused = head + tiles + text_of("products.c", "lines.c")  # may use fused multiply-adds

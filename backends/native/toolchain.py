@@ -70,10 +70,14 @@ class Library:
         return ctypes.cast(self.handle[name], ctypes.c_void_p).value or 0
 
 
+HEADS = f"enum {{ OBJECT_HEAD = {object.__basicsize__}, TUPLE_HEAD = {tuple.__basicsize__} }};"
+"""Tells C where an object's own fields begin, and a tuple's items."""
+
+
 @cache
-def text_of(*names: str) -> str:
-    """Some C files of this package."""
-    return "\n".join(resources.files(__package__).joinpath(name).read_text() for name in names)
+def text_of(*names: str, package: str = "tape.backends.native") -> str:
+    """Some C files of a package."""
+    return "\n".join(resources.files(package).joinpath(name).read_text() for name in names)
 
 
 def typed(name: str, c_type: str) -> str:

@@ -4,10 +4,9 @@ Its types are in `numbers.h`, and its helpers in `arithmetic.h` and each target'
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from importlib.resources import files
 
 from tape.backends import Shape
+from tape.backends.native.toolchain import text_of
 from tape.compiler.nodes import Box
 
 _REAL, _WHOLE, _NUMBERS = "biuf", "biu", "iufc"
@@ -128,7 +127,6 @@ def in_box(box: Box, domain: Shape, n: Callable[[int], str] = str) -> str:
     return f"({' && '.join(tests) or 1})"
 
 
-@cache
 def headers(*paths: str) -> str:
     """The text of some C files of this package."""
-    return "\n".join(files("tape.compiler").joinpath(path).read_text() for path in paths)
+    return text_of(*paths, package="tape.compiler")

@@ -34,10 +34,10 @@ KERNEL(run_band) {
 
 /* `arrays` is a tuple of NumPy arrays, which the caller keeps alive. */
 i8 run_stretch(word *stretch, const char *arrays) {
-    const char *const *items = (const char *const *)(arrays + TUPLE_ITEMS);
+    const char *const *items = (const char *const *)(arrays + TUPLE_HEAD);
     const word *step = stretch + 2;
     for (i8 left = stretch[1].i8, i = stretch[0].i8; left; left--, i += 3) {
-        char *data = *(char *const *)(items[stretch[i + 1].i8] + ARRAY_DATA);
+        char *data = *(char *const *)(items[stretch[i + 1].i8] + OBJECT_HEAD);
         stretch[stretch[i].i8].at = data + stretch[i + 2].i8;
     }
     for (const word *end = stretch + stretch[0].i8; step < end; step += 2 + step[1].i8) {

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from tape.backends.native.toolchain import has_vector_form, text_of, typed
+from tape.backends.native.toolchain import HEADS, has_vector_form, text_of, typed
 from tape.compiler.expressions import LIBM, headers
 from tape.compiler.kernels import Loop
 from tape.compiler.native.loops import INLINE_FUNCTIONS, loop_source
@@ -129,7 +129,6 @@ def _declaration(function: str, dtype: str, suffix: str) -> str:
 
 @cache
 def runtime() -> tuple[str, bool]:
-    """The file that walks a table. It is told where Python keeps a tuple's items and an array's."""
-    where = f"enum {{ TUPLE_ITEMS = {tuple.__basicsize__}, ARRAY_DATA = {object.__basicsize__} }};"
+    """The file that walks a table."""
     own = headers("numbers.h", "native/elements.h", "native/runtime.c")
-    return "\n".join([where, text_of("basics.h", "lanes.h"), own]), False
+    return "\n".join([HEADS, text_of("basics.h", "lanes.h"), own]), False
