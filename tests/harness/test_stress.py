@@ -288,6 +288,8 @@ def test_many_tapes_take_no_more_memory_without_the_cycle_collector():
 
 
 def child_gradient(v, connection):
+    drivers.find.cache_clear()  # so that finding one takes the lock again
+    drivers.find("sweep")
     large = tape.grad(lambda x: np.sum(np.exp(x) * x))(np.zeros(50_000))
     connection.send((with_a_tape(v).numpy(), large.sum()))
 
