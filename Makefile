@@ -6,13 +6,17 @@ BIN := $(VENV)/bin
 # Modules are compiled once, when first imported, and not by pip or by every process again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest suite dist tutorials docs bench gpu-check lint types format clean
+.PHONY: build/types demo test test-bridges test-oldest suite dist tutorials docs bench gpu-check lint types layers format clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/lynx_hare.py
 
 test: $(VENV)/.test
-	$(MAKE) --no-print-directory -j 3 lint types suite
+	$(MAKE) --no-print-directory -j 2 suite lint types layers
+
+# PyTorch, JAX and Dask are large, so the tests that need them are apart.
+test-bridges: $(VENV)/.test $(VENV)/.bridges
+	$(BIN)/pytest -q tests/bridges
 
 # The lowest versions that setup.cfg allows. Give PYTHON if python3 is newer than 3.11.
 OLDEST := $(shell sed -nE 's/^[[:space:]]+(numpy|scipy|safetensors|ml_dtypes)>=/\1==/p' setup.cfg)
@@ -21,6 +25,8 @@ test-oldest:
 
 suite: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	TAPE_FAST_PATHS=0 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal \
+		tests/core --ignore tests/core/fast
 
 # The wheel is built from the sdist, which shows that the sdist is whole.
 dist: $(VENV)/.dist
@@ -36,15 +42,20 @@ tutorials: $(VENV)/.tutorials
 docs: $(VENV)/.docs
 	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet -d build/doctrees docs build/docs
 
-# Compares with whichever of torch, autograd and jax are installed in the environment.
+# Compares with whichever of torch, autograd, jax and numba are installed in the environment.
 bench: $(VENV)/.demo
 	mkdir -p build
 	$(BIN)/python benchmarks/compare.py --json build/figures.json
 	$(BIN)/python benchmarks/report.py build/figures.json build/performance.svg
+	$(BIN)/python benchmarks/compare.py --further --json build/further.json
+	$(BIN)/python benchmarks/report.py build/further.json build/further.svg
+	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/sparse_solve.py
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/loops.py --exports
 
 # Installs nothing, so it needs no network: docs/devices.md says what must be there. The time limits
 # add up to under nine minutes. The first run is slow, as CuPy compiles each kernel on first use.
@@ -66,10 +77,15 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy does not read package_dir, so it is shown the installed layout as a tree of links.
-types: $(VENV)/.test
-	rm -rf build/types && mkdir -p build/types/tape
-	ln -s $(CURDIR)/tape/* $(CURDIR)/backends $(CURDIR)/ops $(CURDIR)/gradients build/types/tape
+# mypy and import-linter do not read package_dir, so they see the installed layout as links.
+build/types:
+	rm -rf $@ && mkdir -p $@/tape
+	ln -s $(CURDIR)/tape/* $(CURDIR)/backends $(CURDIR)/ops $(CURDIR)/gradients $@/tape
+
+layers: $(VENV)/.test build/types
+	cd build/types && $(abspath $(BIN))/lint-imports --no-logo --no-cache ../../pyproject.toml
+
+types: $(VENV)/.test build/types
 	cd build/types && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../../.mypy_cache -p tape
 

@@ -2,14 +2,14 @@
 
 import importlib
 import sys
-import threading
 from typing import TYPE_CHECKING, Any
 
 from tape.backends.device.array import DeviceArray
 from tape.backends.halves import is_half, is_numeric, kind_of
-from tape.backends.host import HOST, HOST_TYPES, sweeps
+from tape.backends.host import HOST, HOST_TYPES, fused_loops
 from tape.backends.host.elementwise import SHORT_BUFFER
 from tape.backends.host.memory import LARGE
+from tape.backends.locks import fork_safe_lock
 from tape.backends.protocol import Array, Backend, DType, Kernel, Plugin, Shape
 from tape.errors import TapeError
 
@@ -30,20 +30,21 @@ __all__ = [
     "Shape",
     "backend_named",
     "backend_of",
+    "device_names",
     "device_owning",
+    "fused_loops",
     "is_half",
     "is_numeric",
     "kind_of",
     "may_have_devices",
     "register_backend",
-    "sweeps",
 ]
 
 DEVICE_SUPPORT: list[str] = []
 """Modules of higher layers that only a device needs. They load with the first one."""
 
 _DEVICES: "dict[str, Device]" = {}
-_REGISTERING = threading.RLock()
+_REGISTERING = fork_safe_lock()
 
 
 def register_backend(backend: Plugin) -> None:
@@ -103,6 +104,11 @@ def backend_named(device: Any) -> Backend:
         names = ", ".join(map(repr, [HOST.name, "cuda", *_DEVICES]))
         raise TapeError(f"There is no device {name!r}. Choose from {names}.")
     return _DEVICES[name]
+
+
+def device_names() -> list[str]:
+    """Those of the host and of each device that has been registered or used."""
+    return [HOST.name, *_DEVICES]
 
 
 def may_have_devices() -> bool:

@@ -1,4 +1,7 @@
-"""float16 and bfloat16. A sum stops growing at 2048 in the one and at 256 in the other."""
+"""Floats of half precision or less, which are too narrow to hold a sum.
+
+A sum of ones stops growing at 2048 in float16, at 256 in bfloat16, and at 8 or 16 in float8.
+"""
 
 import sys
 from typing import Any
@@ -11,13 +14,14 @@ FLOAT32 = np.dtype(np.float32)
 
 
 def kind_of(dtype: DType) -> str:
-    """`dtype.kind`, but "f" for bfloat16, which NumPy takes for raw bytes."""
+    """`dtype.kind`, but "f" for the floats of `ml_dtypes`, which NumPy takes for raw bytes."""
     kind = dtype.kind
-    return "f" if kind == "V" and dtype.type.__name__ == "bfloat16" else kind
+    return "f" if kind == "V" and dtype.type.__name__.startswith(("bfloat", "float")) else kind
 
 
 def is_half(dtype: DType) -> bool:
-    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+    """Whether it is a float of at most 16 bits."""
+    return dtype.itemsize <= 2 and kind_of(dtype) == "f"
 
 
 def is_numeric(dtype: DType) -> bool:
@@ -25,8 +29,8 @@ def is_numeric(dtype: DType) -> bool:
 
 
 def finfo(dtype: DType) -> Any:
-    """`np.finfo`, for bfloat16 too."""
-    return (sys.modules["ml_dtypes"] if dtype.kind == "V" else np).finfo(dtype)
+    """`np.finfo`, for the floats of `ml_dtypes` too."""
+    return (sys.modules["ml_dtypes"] if dtype.isbuiltin == 2 else np).finfo(dtype)
 
 
 def in_float32(function: Kernel, x: Array, *args: Any, **kwargs: Any) -> Array:
@@ -39,7 +43,7 @@ def in_float32(function: Kernel, x: Array, *args: Any, **kwargs: Any) -> Array:
 def sum_in_float32(x: Array, axis: Any, dtype: DType | None, keepdims: Any) -> Array:
     """`np.add.reduce`, which accumulates in float32 if its result is in half precision."""
     out = x.dtype if dtype is None else dtype
-    if out.itemsize != 2 or not is_half(out):
+    if out.itemsize > 2 or not is_half(out):
         return np.add.reduce(x, axis, dtype, keepdims=keepdims)
     return np.add.reduce(x, axis, FLOAT32, keepdims=keepdims).astype(out)
 

@@ -26,7 +26,20 @@ from tape.backends import Array, Shape, backend_of
 from tape.errors import TapeError, describe
 
 _LAUNCHERS = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PALS_")
+_SIZES = (
+    *("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PALS_LOCAL_SIZE"),
+    *("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "JSM_NAMESPACE_SIZE", "FLUX_JOB_SIZE"),
+)
+_RANKS = (
+    *("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID"),
+    *("SLURM_PROCID", "ALPS_APP_PE"),
+)
 _STARTED = "TAPE_MPI_STARTED"  # children inherit the launcher's variables, but are not ranks
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm numbers batch and interactive steps from here
+_HOW_TO_LAUNCH = (
+    "Start them with the mpiexec that belongs to the library which mpi4py uses, or with "
+    "`srun --mpi=pmix` or `srun --mpi=pmi2`. If each is meant to work alone, unset that variable."
+)
 _LINE = 256
 _EAGER_POLLS = 200
 _INTENT, _DATA = 0, 1  # tags
@@ -54,17 +67,19 @@ class MPIWorld(World):
     def __init__(self) -> None:
         try:
             self.mpi = require("mpi4py.MPI", "mpi")
+        except TapeError as error:
+            if sign := _sign_of_peers():
+                raise TapeError(f"Several processes were started ({sign}). {error}") from error
+            raise
         except (RuntimeError, ImportError) as error:
             raise TapeError(
                 f"mpi4py found no MPI library ({error}). One way to get one: pip install mpich."
             ) from error
         self.comm = self.mpi.COMM_WORLD.Dup()  # so that no message of the user's can be mistaken
         self.rank, self.size = self.comm.Get_rank(), self.comm.Get_size()
-        launched = os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or "1"
-        if self.size == 1 and launched != "1":
+        if self.size == 1 and (sign := _sign_of_peers()):
             raise TapeError(
-                f"{launched} processes were started, but MPI sees only one. Start them with the "
-                "mpiexec that belongs to the library which mpi4py uses."
+                f"Several processes were started ({sign}), but MPI sees only one. {_HOW_TO_LAUNCH}"
             )
         self._neighbours = {(self.rank - 1) % self.size, (self.rank + 1) % self.size}
         self._process, self._report = os.getpid(), sys.excepthook
@@ -126,7 +141,10 @@ class MPIWorld(World):
         return query is not None and query() == 1
 
     def _agree(self, intent: str, peers: Iterable[int] | None = None) -> None:
-        """If any two ranks differ, then two neighbours do."""
+        """Check that the ranks are about to make the same call. See Note [Agreement].
+
+        It is enough to ask the neighbours: if any two ranks differ, then two neighbours do.
+        """
         self._exchange_intents(dict.fromkeys(peers or self._neighbours, (intent, intent)))
 
     def _exchange_intents(self, intents: dict[int, tuple[str, str]]) -> None:
@@ -178,7 +196,7 @@ class MPIWorld(World):
 
 
 def _line(text: str) -> bytes:
-    """A checksum, so that all of a long text counts, and as much of it as fits."""
+    """A message of fixed size: a checksum of the whole text, and as much of it as fits."""
     data = text.encode()
     return (zlib.crc32(data).to_bytes(4) + data)[:_LINE].ljust(_LINE)
 
@@ -197,7 +215,30 @@ def _zeros_like(x: Array) -> Array:
 
 
 def _was_launched() -> bool:
-    return any(name.startswith(_LAUNCHERS) for name in os.environ)
+    return any(name.startswith(_LAUNCHERS) for name in os.environ) or bool(_sign_of_peers())
+
+
+def _sign_of_peers() -> str | None:
+    """The variable, as NAME=value, by which a launcher says that it started several processes."""
+    least = dict.fromkeys(_SIZES, 2) | dict.fromkeys(_RANKS, 1)
+    if _is_slurm_step():
+        least |= {"SLURM_NTASKS": 2, "SLURM_NPROCS": 2}
+    for name, value in least.items():
+        if (text := os.environ.get(name, "")).isdecimal() and int(text) >= value:
+            return f"{name}={text}"
+    return None
+
+
+def _is_slurm_step() -> bool:
+    """Whether SLURM_NTASKS counts running processes, and not just the room in an allocation.
+
+    A batch script and the shell of `salloc` see it too, though each is one process.
+    """
+    if "SLURM_PROCID" not in os.environ or "SLURM_STEP_NUM_TASKS" in os.environ:
+        return False
+    if step := os.environ.get("SLURM_STEP_ID") or os.environ.get("SLURM_STEPID"):
+        return step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP
+    return os.environ.get("ENVIRONMENT") != "BATCH"
 
 
 @functools.cache

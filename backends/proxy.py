@@ -1,8 +1,10 @@
 """What a symbol, a batch and a device's array have in common."""
 
+from typing import Any
+
 import numpy as np
 
-from tape.backends.protocol import DType, Shape
+from tape.backends.protocol import Array, DType, Shape
 
 VALUE_BLIND = frozenset(
     {np.empty_like, np.may_share_memory, np.shares_memory, np.shape, np.ndim, np.size}
@@ -21,6 +23,17 @@ class Proxy:
     ndim: int
     shape: Shape
     size: int
+
+    is_traced = False
+    """Whether a compiled call comes to depend on whatever Python reads of it."""
+
+    def on_device(self) -> Any:
+        """The device that holds its elements; None for the host."""
+        raise NotImplementedError
+
+    def example(self) -> Array:
+        """An array that is laid out as this one is. For a batch, that is one of its examples."""
+        return self
 
     @property
     def itemsize(self) -> int:

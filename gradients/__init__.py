@@ -1,31 +1,23 @@
 """Derivative rules, in files that mirror `ops/`. `registry` says how to write one."""
 
-from tape.gradients import (  # noqa: F401 (each registers its rules)
-    arrays,
-    bases,
+# Importing a module registers its rules.
+# ruff: noqa: F401
+
+from tape.gradients import arrays, devices, implicit, values
+from tape.gradients.linalg import (
     determinants,
-    devices,
     einsum,
-    elementwise,
     factors,
-    fft,
-    histograms,
-    implicit,
-    indexing,
-    joining,
     least_squares,
-    linalg,
-    mathematical,
+    matrices,
     products,
-    reductions,
-    repetition,
-    shape,
-    signals,
     spectral,
-    stable,
-    values,
-    windows,
 )
-from tape.ops.ufuncs import EXTENSIONS
+from tape.gradients.manipulation import indexing, joining, repetition, shape, windows
+from tape.gradients.math import elementwise, mathematical, reductions, stable
+from tape.gradients.polynomial import bases
+from tape.gradients.signal import fft, signals
+from tape.gradients.statistics import histograms
+from tape.ops.protocols.ufuncs import EXTENSIONS
 
 EXTENSIONS["scipy.special"] = f"{__name__}.special"

@@ -5,8 +5,8 @@ import numpy as np
 from tape.backends import Array, Shape
 from tape.gradients.registry import rule
 from tape.ops import networks as ops
-from tape.ops.indexing import add_at
-from tape.ops.stable import logistic
+from tape.ops.manipulation.indexing import add_at
+from tape.ops.math.stable import logistic
 
 
 def _density(x: Array) -> Array:

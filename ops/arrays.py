@@ -1,6 +1,7 @@
 """Turning things into arrays, and copying and casting them."""
 
 import warnings
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,20 @@ from tape.backends import (
     device_owning,
     is_numeric,
 )
-from tape.core import recording, shortcuts, storage
+from tape.core import recording
+from tape.core.checks.exits import leave
+from tape.core.checks.foreign import Overrides, check_arithmetic
+from tape.core.containers.adapters import adapter_for, tensors_held
+from tape.core.fast import shortcuts
+from tape.core.modes.placement import device_for_new_arrays
+from tape.core.modes.symbols import Weak
+from tape.core.mutation import storage
 from tape.core.op import Kind
 from tape.core.operation import offer, primitive
-from tape.core.placement import device_of
-from tape.core.symbols import Weak
 from tape.core.table import hooks, ops
-from tape.core.tensor import Tensor, current, is_inexact, leave, wrap
-from tape.errors import NoGradientError, TapeError, describe
-from tape.ops.dispatch import holds_tensor, implements, tensors_in
+from tape.core.tensor import Tensor, current, device_of, is_inexact, wrap
+from tape.errors import NoGradientError, describe
+from tape.ops.dispatch import ORDINARY, holds_tensor, implements, tensors_in
 
 
 @primitive(Kind.ELEMENTWISE)
@@ -64,26 +70,46 @@ def asarray(value: Any) -> Array:
     Every composite starts by passing its array arguments through this.
     """
     if isinstance(value, Tensor):
-        return value[()] if type(value._data) is Weak else value
+        return value[()] if type(value._array) is Weak else value
     if type(value) not in HOST_TYPES:
         if isinstance(value, tuple | list):
             if (packed := pack_scalars(value)) is not None:
                 return packed
             if holds_tensor(value):
                 return in_order(stack(*[_item(item) for item in value], axis=0), "C")
-        if isinstance(value, np.matrix) or hasattr(value, "_sharedmask"):
-            raise TapeError(
-                f"A {type(value).__name__} has arithmetic of its own, which tape does not follow. "
-                "Pass np.asarray(a) for a matrix, or use np.where with a mask."
-            )
+        if (adapter := adapter_for(type(value))) and adapter.may_convert:
+            return asarray(adapter.as_array(value))
+        check_arithmetic(value, Overrides.EVERYTHING)
         if (copied := from_native(value)) is not None:
             return copied
-        value = value if isinstance(value, np.generic) else np.asarray(value)
+        if isinstance(lent := lent_array(value), Tensor):
+            return asarray(lent)
+        value = value if isinstance(value, np.generic) else np.asarray(lent)
     if value.dtype.kind != "O":
         return value
     if not holds_tensor(items := value.tolist()):
         raise TypeError(f"tape works on arrays of numbers, but got one that holds {items!r:.60}")
     return asarray(items)
+
+
+def lent_array(value: Any) -> Any:
+    """What an `__array__` that is written in Python gives, or else `value`.
+
+    NumPy would refuse a Tensor from that method, which may hold or make one while recording.
+    """
+    if type(value) in (list, tuple):
+        if ORDINARY.issuperset(map(type, value)) or not recording.is_active():
+            return value
+        items = [lent_array(item) if lends_array(item) else item for item in value]
+        return asarray(items) if holds_tensor(items) else value
+    return value.__array__() if lends_array(value) else value
+
+
+def lends_array(value: Any) -> bool:
+    kind: Any = type(value)
+    if kind in ORDINARY or type(getattr(kind, "__array__", None)) is not FunctionType:
+        return False
+    return recording.is_active() and not (adapter_for(kind) or issubclass(kind, Tensor))
 
 
 def from_native(value: Any) -> Tensor | None:
@@ -116,7 +142,7 @@ def as_tensor(value: Any, beside: Any = ()) -> Tensor:
     array = asarray(value)
     if isinstance(array, Tensor):
         return array
-    devices = list(map(device_of, tensors_in(beside))) or [recording.device_for_new_arrays()]
+    devices = list(map(device_of, tensors_in(beside))) or [device_for_new_arrays()]
     return wrap((next(filter(None, devices), None) or HOST).from_host(array.copy("K")))
 
 
@@ -127,7 +153,7 @@ def _host_tensor(plain: Array) -> Array:
 
 def is_scalar(x: Array) -> bool:
     """Whether NumPy would have an immutable scalar here, and not a 0-d array."""
-    data = x._data if isinstance(x, Tensor) else x
+    data = x._array if isinstance(x, Tensor) else x
     return isinstance(data, np.generic) or getattr(data, "is_scalar", False)
 
 
@@ -192,13 +218,17 @@ def array(
     object: Any,
     dtype: Any = None,
     *,
-    copy: bool | None = True,
+    copy: Any = True,
     order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
     ndmax: int = 0,
     like: Any = None,
 ) -> Array:
+    if type(copy) is np._CopyMode:
+        copy = None if copy is np._CopyMode.IF_NEEDED else bool(copy)
+    if tensors_held(object):
+        object = adapter_for(type(object)).as_array(object)  # type: ignore[union-attr]
     x = asarray(object) if holds_tensor(object) else from_native(object)
     x = _host_tensor(np.asarray(object, dtype)) if x is None else x
     if 0 < ndmax < x.ndim and isinstance(object, list | tuple):

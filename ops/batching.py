@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tape.backends import Array, Shape
-from tape.core.batched import sample
+from tape.core.modes.batched import sample
+from tape.core.mutation.window import Slot, Window, axis_order
 from tape.core.op import Kind
 from tape.core.operation import TapeOperation
 from tape.core.table import hooks, ops
 from tape.core.tensor import Tensor, wrap
-from tape.core.window import Slot, Window, axis_order
 from tape.errors import TapeError
-from tape.ops.reductions import reduce
+from tape.ops.math.reductions import reduce
 
 
 class Call(NamedTuple):
@@ -132,7 +132,7 @@ def lay_out(call: Call, order: Shape) -> Array:
 
 @batches("copy")
 def copy(call: Call, order: Any) -> Array:
-    data = sample(call.inputs[0]._data)
+    data = sample(call.inputs[0]._array)
     example = data[0, ...] if call.size else np.empty(data.shape[1:])
     return lay_out(call, axis_order(np.empty_like(example, order=order)))
 

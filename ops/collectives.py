@@ -15,9 +15,9 @@ import numpy as np
 from tape.backends import Array, Kernel, is_half
 from tape.backends.mpi import world
 from tape.core import recording
-from tape.core.batched import Batched
-from tape.core.forward import Accumulator
 from tape.core.gradient_tape import GradientTape
+from tape.core.modes.batched import Batched
+from tape.core.modes.forward import Accumulator
 from tape.core.op import Kind, Op
 from tape.core.operation import TapeOperation, register
 from tape.core.tensor import Tensor, is_inexact
@@ -46,7 +46,7 @@ class Exchange(TapeOperation):
         if not frame.recorders or not is_inexact(x.dtype):
             return super().__call__(x, **attrs)
         sent = alias(as_tensor(x))
-        since = sent._data.backend.since if type(sent._data) is Batched else 0
+        since = sent._array.backend.since if type(sent._array) is Batched else 0
         recorders = [r for r in frame.recorders if r.opened_at > since]  # the rest see the batch
         for recorder in recorders:
             _track(recorder, sent)

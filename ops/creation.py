@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, Array, DType, Shape, is_numeric, sweeps
-from tape.core import nest, storage
-from tape.core.placement import device_of
-from tape.core.tensor import Tensor, wrap
-from tape.core.window import axis_order
+from tape.backends import HOST, Array, DType, Shape, fused_loops, is_numeric
+from tape.core.containers import nest
+from tape.core.mutation import storage
+from tape.core.mutation.window import axis_order
+from tape.core.tensor import Tensor, device_of, wrap
 from tape.errors import TapeError, describe
 from tape.ops.arrays import array, as_tensor, asarray
-from tape.ops.dispatch import implements, rehearse
-from tape.ops.shape import as_shape
+from tape.ops.dispatch import call_for_errors, implements
+from tape.ops.manipulation.shape import as_shape
 
 
 def tensor(data: Any, dtype: Any = None, device: str | None = None) -> Tensor:
@@ -49,7 +49,7 @@ def empty_like(
 
 def _filled_like(a: Any, value: Any, dtype: Any, order: Any, shape: Any) -> Tensor:
     a = asarray(a)
-    like = a._data if isinstance(a, Tensor) else a
+    like = a._array if isinstance(a, Tensor) else a
     dtype = np.dtype(like.dtype if dtype is None else dtype)
     if order == "C" or (order == "K" and like.flags.c_contiguous):
         shape, laid_out = like.shape if shape is None else as_shape(shape), None
@@ -64,7 +64,7 @@ def filled(home: Any, shape: Shape, dtype: DType, value: Any, laid_out: Array = 
     if home is HOST:
         data = HOST.empty(shape, dtype) if laid_out is None else laid_out
         if type(value) is bool:
-            sweeps.assign(data, value)
+            fused_loops.assign(data, value)
         elif simple:
             data[...] = value
     elif laid_out is None:
@@ -143,7 +143,7 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
 @implements(np.asarray_chkfinite)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
     x = array(a, dtype, copy=None, order=order)
-    rehearse(np.asarray_chkfinite, x)
+    call_for_errors(np.asarray_chkfinite, x)
     return x
 
 

@@ -7,8 +7,7 @@ from typing import Any
 from tape.backends import DEVICE_SUPPORT, HOST, Array, Backend, Kernel, backend_named, backend_of
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.core.placement import device_of
-from tape.core.tensor import Tensor
+from tape.core.tensor import Tensor, device_of
 from tape.errors import TapeError
 
 DEVICE_SUPPORT.append("tape.ops.lowering")

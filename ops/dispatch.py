@@ -7,10 +7,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tape.backends import HOST, Array, backend_named, is_numeric
-from tape.core import nest, recording
+from tape.core import recording
+from tape.core.checks.foreign import PLAIN_TYPES, Overrides, check_arithmetic, overrides
+from tape.core.checks.unrecorded import check_unrecorded
+from tape.core.containers import nest
+from tape.core.containers.adapters import adapter_for, tensors_held
+from tape.core.modes.symbols import Symbol
 from tape.core.op import Kind
 from tape.core.operation import primitive
-from tape.core.tensor import Tensor, current, wrap
+from tape.core.tensor import Tensor, current, peek, wrap
 from tape.errors import NoGradientError, TapeError, describe
 
 Function = Callable[..., Any]
@@ -25,7 +30,20 @@ NO_DERIVATIVE: set[Any] = set()
 REFUSALS: dict[Any, str] = {}
 """Functions that we do not differentiate on purpose, with the reason and what to do instead."""
 
+ORDINARY = PLAIN_TYPES | {Tensor}
+"""The commonest types of argument that have no arithmetic of their own."""
+
 _LEFT_OUT = np._NoValue
+
+_CONVERTING = frozenset(
+    getattr(np, name)
+    for name in """
+    allclose append array asarray average bincount column_stack concatenate convolve copyto
+    corrcoef correlate cov cross dot einsum full full_like histogram hstack inner interp kron outer
+    polyfit searchsorted select stack tensordot vdot vstack where
+    """.split()
+) | {np.linalg.lstsq, np.linalg.solve}
+"""Functions in which NumPy itself reads a Series or a DataArray as a plain array."""
 
 
 def implements(*functions: Any) -> Callable[[_F], _F]:
@@ -40,17 +58,52 @@ def implements(*functions: Any) -> Callable[[_F], _F]:
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a NumPy function whose arguments hold a Tensor."""
+    for x in (*args, *kwargs.values()) if kwargs else args:
+        if type(x) is list or type(x) is tuple:
+            if not ORDINARY.issuperset(map(type, x)):
+                if adapter := next(filter(None, map(adapter_for, map(type, x))), None):
+                    return adapter.function(function, args, kwargs)
+        elif type(x) not in ORDINARY:
+            if adapter := adapter_for(type(x)):
+                return adapter.function(function, args, kwargs)
+            if overrides(x, _level_kept_by(function)):
+                return call_foreign(function, x, args, kwargs)
     ours = FUNCTIONS.get(function)
     if ours is None and name_of(function).startswith("numpy.polynomial."):
-        importlib.import_module("tape.ops.series")  # too heavy to load with the rest
+        importlib.import_module("tape.ops.polynomial.series")  # too heavy to load with the rest
         ours = FUNCTIONS.get(function)
     if ours is None:
         return call_unsupported(function, args, kwargs)
-    if kwargs:  # wrappers pass on NumPy's own mark for a keyword that was left out
+    while args and args[-1] is _LEFT_OUT:  # wrappers pass on NumPy's own mark for that
+        args = args[:-1]
+    if kwargs:
         kwargs = {name: value for name, value in kwargs.items() if value is not _LEFT_OUT}
         if (device := kwargs.pop("device", None)) is not None:
             return placed(ours(*args, **kwargs), device)
     return ours(*args, **kwargs)
+
+
+def _level_kept_by(function: Function) -> Overrides:
+    return Overrides.EVERYTHING if function in _CONVERTING else Overrides.UFUNCS
+
+
+def call_foreign(function: Function, foreign: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Leave a call to the arithmetic of its `foreign` argument, or raise if a gradient is at stake.
+
+    An untracked Tensor, such as `tape.numpy` makes while recording, takes part as a plain array.
+    """
+
+    def plain(x: Tensor) -> Array:
+        data = current(x)
+        check_unrecorded(x)
+        if isinstance(data, Symbol):
+            data.backend.give_up(f"a {type(foreign).__name__} has arithmetic of its own")
+        if recording.is_tracked(x) or not HOST.owns(data):
+            check_arithmetic(foreign, Overrides.OPERATORS)
+        return _read_only(peek(x).copy("K"))
+
+    args, kwargs = _replace((args, kwargs), lambda x: isinstance(x, Tensor), plain)
+    return function(*args, **kwargs)
 
 
 def placed(result: Any, device: Any) -> Any:
@@ -67,7 +120,7 @@ def call_unsupported(function: Function, args: tuple[Any, ...], kwargs: dict[str
     """NumPy's own result, provided that no gradient is lost by it."""
     for x in tensors_in((args, kwargs)):
         current(x)
-        recording.check_unrecorded(x)
+        check_unrecorded(x)
         if recording.is_tracked(x):
             advice = REFUSALS.get(function) or (
                 "Write it with other NumPy functions, or give it a rule with tape.custom_gradient."
@@ -95,8 +148,13 @@ def opaque(*arrays: Array, function: Function) -> Any:
 
 def call_constant(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call `function` on the values of any Tensors. Arrays come back as untracked Tensors."""
-    tensors = list(tensors_in((args, kwargs)))
-    template = _replace((args, kwargs), lambda x: isinstance(x, Tensor), lambda _: _HOLE)
+    tensors: list[Tensor] = []
+
+    def hole_for(x: Tensor) -> Any:
+        tensors.append(x)
+        return _HOLE
+
+    template = _replace((args, kwargs), lambda x: isinstance(x, Tensor), hole_for)
     results: list[Any] = []
 
     def on_arrays(*arrays: Array, using: Function = function) -> tuple[Array, ...]:
@@ -125,7 +183,7 @@ def call_constant(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return _replace(results[0], lambda x: x is _HOLE, lambda _: next(outputs))
 
 
-def rehearse(function: Function, /, *args: Any, **kwargs: Any) -> None:
+def call_for_errors(function: Function, /, *args: Any, **kwargs: Any) -> None:
     """Call `function` on the values of any Tensors, only so that it may raise or warn."""
 
     def discard(*args: Any, **kwargs: Any) -> None:
@@ -162,7 +220,7 @@ _SCALARS = frozenset({int, float, complex, bool, str, type(None), *np.sctypeDict
 
 
 def tensors_in(value: Any, depth: int = 0) -> Iterator[Tensor]:
-    """The Tensors in arguments: at any depth of tuples, lists and dicts."""
+    """The Tensors in arguments: at any depth of tuples, lists, dicts and other kinds of array."""
     if isinstance(value, Tensor):
         yield value
     elif depth > nest.DEEPEST:
@@ -173,6 +231,8 @@ def tensors_in(value: Any, depth: int = 0) -> Iterator[Tensor]:
                 yield from tensors_in(item, depth + 1)
     elif type(value) is dict:
         yield from tensors_in(list(value.values()), depth)
+    elif type(value) not in ORDINARY and (held := tensors_held(value)):
+        yield from tensors_in(held, depth)
 
 
 def holds_tensor(value: Any) -> bool:

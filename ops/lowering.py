@@ -1,4 +1,4 @@
-"""Primitives in terms of simpler ones, for a device that has no kernel of its own for them."""
+"""Primitives in terms of simpler ones, for a device or an export that has no kernel for them."""
 
 import math
 from typing import Any
@@ -10,10 +10,13 @@ from tape.backends.halves import in_float32
 from tape.backends.protocol import OPS
 from tape.core import recording
 from tape.core.tensor import Tensor, current, wrap
-from tape.ops.determinants import cofactors as cofactors_op
-from tape.ops.joining import along
-from tape.ops.mathematical import i0 as i0_op
-from tape.ops.mathematical import sinc as sinc_op
+from tape.ops.linalg.determinants import cofactors as cofactors_op
+from tape.ops.manipulation.joining import along
+from tape.ops.math.mathematical import i0 as i0_op
+from tape.ops.math.mathematical import sinc as sinc_op
+
+IN_SIMPLER_OPS: dict[str, Kernel] = {}
+"""Each takes Tensors, and gives NotImplemented for those that it has no formula for."""
 
 
 def _lower(name: str, function: Kernel) -> None:
@@ -22,6 +25,7 @@ def _lower(name: str, function: Kernel) -> None:
             result = function(*[wrap(x) if type(x) is DeviceArray else x for x in arrays], **attrs)
             return current(result) if isinstance(result, Tensor) else result
 
+    IN_SIMPLER_OPS[name] = function
     OPS[name] = OPS[name]._replace(lowered=lowered)
 
 

@@ -15,12 +15,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tape.backends import HOST, HOST_TYPES, LARGE, Array, DeviceArray, Kernel, Shape, backend_of
 from tape.core import recording
-from tape.core.batched import Level
+from tape.core.modes.batched import Level
 from tape.core.op import Kind, Op
 from tape.core.operation import TapeOperation, register
 from tape.core.tensor import Tensor, current, wrap
 from tape.ops import batching
-from tape.ops.stable import logistic
+from tape.ops.math.stable import logistic
 
 SATURATED = 40.0
 """Beyond this, the normal distribution's density and tail are zero in double precision."""
@@ -32,7 +32,7 @@ TANH_SLOPE, TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715  # Hendrycks and Gimpe
 _CENTRE = 4.0
 
 
-class Sealed(TapeOperation):
+class Compound(TapeOperation):
     """One op to recorders and `vmap`, but a composite to back ends, which need no kernel for it.
 
     Its code runs on untracked Tensors, so the compiler fuses it and the host's tuned kernels apply.
@@ -78,13 +78,13 @@ def _normal_tail(a: Array) -> Array:
     return total / (1 + a) * np.exp(-0.5 * a * a)
 
 
-@_defined_as(Sealed, Kind.ELEMENTWISE)
+@_defined_as(Compound, Kind.ELEMENTWISE)
 def normal_cdf(x: Array) -> Array:
     tail = _normal_tail(np.minimum(np.abs(x), SATURATED))
     return tail + (x >= 0) * (1 - 2 * tail)
 
 
-@_defined_as(Sealed, Kind.ELEMENTWISE)
+@_defined_as(Compound, Kind.ELEMENTWISE)
 def gelu(x: Array) -> Array:
     a = np.minimum(np.abs(x), SATURATED)
     return np.maximum(x, 0) - a * _normal_tail(a)
@@ -94,18 +94,18 @@ def tanh_gate(x: Array) -> Array:
     return np.tanh(x * (TANH_SLOPE + TANH_SLOPE * TANH_CUBIC * (x * x)))
 
 
-@_defined_as(Sealed, Kind.ELEMENTWISE)
+@_defined_as(Compound, Kind.ELEMENTWISE)
 def gelu_tanh(x: Array) -> Array:
     x = np.maximum(x, -SATURATED)
     return x * (0.5 + 0.5 * tanh_gate(np.minimum(x, SATURATED)))
 
 
-@_defined_as(Sealed, Kind.ELEMENTWISE)
+@_defined_as(Compound, Kind.ELEMENTWISE)
 def silu(x: Array) -> Array:
     return np.maximum(x, -UNDERFLOWS) * logistic(x)
 
 
-@_defined_as(Sealed, Kind.ELEMENTWISE)
+@_defined_as(Compound, Kind.ELEMENTWISE)
 def product_of_three(x: Array, y: Array, z: Array) -> Array:
     return x * y * z
 
@@ -141,7 +141,7 @@ def as_matrix(x: Array) -> Array:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-@_defined_as(Sealed, Kind.MULTILINEAR)
+@_defined_as(Compound, Kind.MULTILINEAR)
 def patch_product(x: Array, w: Array, *, stride: Shape, dilation: Shape) -> Array:
     """The cross-correlation of `x`, as (..., *space, in), with `w`, as (*window, in, out)."""
     sizes, lead = w.shape[:-2], x.ndim - len(stride) - 1

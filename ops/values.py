@@ -24,14 +24,14 @@ def with_value(x: Array, value: Array) -> Array:
     return (value if value.shape == shape else np.broadcast_to(value, shape)).copy("K")
 
 
-def complain_if(condition: Any, complaint: Exception) -> None:
-    """Raise `complaint`, or issue it if it is a warning, if any of `condition` is true."""
+def complain_if(condition: Any, error: Exception) -> None:
+    """Raise `error`, or issue it if it is a warning, if any of `condition` is true."""
 
     def check(found: Array) -> None:
         if np.any(found):
-            if not isinstance(complaint, Warning):
-                raise complaint
-            warnings.warn(complaint, stacklevel=2)
+            if not isinstance(error, Warning):
+                raise error
+            warnings.warn(error, stacklevel=2)
 
-    check.complaint = complaint  # type: ignore[attr-defined]  # so that a device can put it off
+    check.deferred_error = error  # type: ignore[attr-defined]  # a device raises it later
     call_constant(check, condition)

@@ -9,22 +9,9 @@ if not _os.path.isdir(_os.path.join(__path__[0], "ops")):
     __path__.append(_os.path.dirname(__path__[0]))
 
 import tape.gradients  # noqa: F401 (defines every op and attaches its rules)
-from tape import _einops, _interop  # noqa: F401 (completes Tensor)
-from tape._adopt import adopt
-from tape._custom import custom_gradient
-from tape._deferred import detect_anomalies, function
-from tape._dlpack import from_dlpack
-from tape._forward import ForwardAccumulator, hvp, jvp
-from tape._jacobians import hessian, jacobian
-from tape._recompute import iterate, recompute
-from tape._roots import find_root
-from tape._sparse import sparse_hessian, sparse_jacobian
-from tape._tape import Tape
-from tape._transforms import grad, value_and_grad, vjp
 from tape._variable import Variable
-from tape._vmap import vmap
 from tape.backends import register_backend
-from tape.core.recording import no_recording
+from tape.core.modes.pauses import no_recording
 from tape.core.tensor import Tensor
 from tape.errors import (
     GradientLostError,
@@ -33,7 +20,28 @@ from tape.errors import (
     TapeConsumedError,
     TapeError,
 )
+from tape.interop import einops as _einops
+from tape.interop import hooks as _hooks  # noqa: F401 (completes Tensor)
+from tape.interop.adopt import adopt
+from tape.interop.dlpack import from_dlpack
 from tape.ops.creation import stop_gradient, tensor
+from tape.transforms.custom import custom_gradient
+from tape.transforms.deferred import (
+    detect_anomalies,
+    function,
+    load_function,
+    show_config,
+    to_jax,
+    to_torch,
+)
+from tape.transforms.forward import ForwardAccumulator, hvp, jvp
+from tape.transforms.jacobians import hessian, jacobian
+from tape.transforms.recompute import iterate, recompute
+from tape.transforms.reverse import grad, value_and_grad, vjp
+from tape.transforms.roots import find_root
+from tape.transforms.sparse import sparse_hessian, sparse_jacobian
+from tape.transforms.tape import Tape
+from tape.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 
@@ -59,13 +67,17 @@ __all__ = [
     "iterate",
     "jacobian",
     "jvp",
+    "load_function",
     "no_recording",
     "recompute",
     "register_backend",
+    "show_config",
     "sparse_hessian",
     "sparse_jacobian",
     "stop_gradient",
     "tensor",
+    "to_jax",
+    "to_torch",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -8,8 +8,11 @@ import numpy as np
 
 from tape.backends import DeviceArray, is_numeric, kind_of
 from tape.core import recording
-from tape.core.storage import Storage
-from tape.core.tensor import Tensor, current, is_inexact, leave, next_id, peek
+from tape.core.checks.exits import leave
+from tape.core.checks.unrecorded import check_unrecorded, refuse_closure
+from tape.core.modes.pauses import check_generator_pauses
+from tape.core.mutation.storage import Storage
+from tape.core.tensor import Tag, Tensor, current, is_inexact, next_id, peek
 from tape.errors import GradientLostError, TapeError, describe
 from tape.ops.arrays import asarray
 from tape.ops.creation import stop_gradient
@@ -25,13 +28,15 @@ class VariableStorage(Storage):
     def sync(self, x: Tensor) -> None:
         frame = recording.frame()
         for recorder in frame.recorders:
-            if recorder.tag not in x._tags and recorder.wants(x):
-                recorder.sight(x)
+            if recorder.tag not in x._tags and recorder.would_watch(x):
+                recorder.watch_variable(x)
         for recorder in frame.sealed:
-            if recorder.wants(x):
-                recording.refuse_closure(x, recorder)
-        if frame.loans:
-            recording.check_loans(x)
+            if recorder.would_watch(x):
+                refuse_closure(x, recorder)
+        if not x._tags and len(recording.OPEN) > len(frame.recorders) and not frame.quiet:
+            recording.add_tag(x, Tag(None))  # see Note [Other threads]
+        if frame.generator_pauses:
+            check_generator_pauses(x)
         if frame.trace is not None and self.born < frame.trace.since:
             frame.trace.give_up("it uses a view of a Variable that was taken outside it")
 
@@ -42,7 +47,7 @@ class VariableStorage(Storage):
 def _refuse_tracked(value: Any, how: str) -> None:
     if isinstance(value, Tensor):
         current(value)
-        recording.check_unrecorded(value)
+        check_unrecorded(value)
         if recording.is_tracked(value):
             raise GradientLostError(
                 f"A tracked Tensor ({describe(value)}) was {how} a Variable, which cannot carry "
@@ -82,7 +87,7 @@ class Variable(Tensor):
 
     name: str | None
     _trainable: bool
-    _data, _spec, _storage = map(_shadowed, ("_data", "_spec", "_storage"))
+    _array, _spec, _storage = map(_shadowed, ("_array", "_spec", "_storage"))
 
     def __new__(cls, value: Any, trainable: bool = True, name: str | None = None) -> Self:
         if trace := recording.frame().trace:
@@ -99,7 +104,7 @@ class Variable(Tensor):
         if trainable and data.dtype.kind == "i" and not hasattr(value, "dtype"):
             data = data.astype(float)
         self = object.__new__(cls)
-        self._data, self._id, self._tags, self._storage = data, next_id(), (), VariableStorage(0)
+        self._array, self._id, self._tags, self._storage = data, next_id(), (), VariableStorage(0)
         self._spec = None
         self.trainable, self.name = trainable, name
         return self
@@ -148,10 +153,10 @@ class Variable(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         value = leave(self, "pickled", "Pickle it after the tape's block.")
-        if type(self._data) is DeviceArray:
+        if type(self._array) is DeviceArray:
             value = stop_gradient(self)  # which is pickled with its device
         return type(self), (value, self.trainable, self.name)
 
     def __copy__(self) -> Self:
-        value = stop_gradient(self) if type(self._data) is DeviceArray else self.numpy()
+        value = stop_gradient(self) if type(self._array) is DeviceArray else self.numpy()
         return type(self)(value, self.trainable, self.name)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tape.core import nest
+from tape.core.containers import nest
 
 
 def assert_close(got, expected, rtol=1e-12, atol=1e-12):

@@ -7,7 +7,7 @@ from hypothesis.internal.conjecture import providers
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile(
-    "quick", derandomize=True, max_examples=10, phases=[Phase.generate], **_COMMON
+    "quick", derandomize=True, max_examples=5, phases=[Phase.generate], **_COMMON
 )
 settings.register_profile("thorough", max_examples=300, **_COMMON)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tape.backends.cuda.corrections import CORRECTIONS
 from tape.backends.halves import FLOAT32, is_half, kind_of
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
@@ -29,6 +30,7 @@ def counterpart(gpu: Gpu, name: str, reference: Kernel) -> Kernel | None:
 
 
 def _ufunc(ours: np.ufunc, theirs: Any, is_special: bool) -> Kernel:
+    correction = CORRECTIONS.get(ours.__name__)
     loops = [
         [np.dtype(char) for char in loop.replace("->", "")]
         for loop in theirs.types
@@ -36,7 +38,7 @@ def _ufunc(ours: np.ufunc, theirs: Any, is_special: bool) -> Kernel:
     ]
 
     @cache
-    def plan(*given: Any) -> tuple[list[DType], DType, bool] | None:
+    def choose_dtypes(*given: Any) -> tuple[list[DType], DType, bool] | None:
         """The operands' dtypes, the result's, and whether CuPy's own promotion may differ."""
         *inputs, out = ours.resolve_dtypes((*given, None))
         if "".join(dtype.char for dtype in inputs) + f"->{out.char}" not in theirs.types:
@@ -51,13 +53,17 @@ def _ufunc(ours: np.ufunc, theirs: Any, is_special: bool) -> Kernel:
         return inputs, out, is_special or halves
 
     def kernel(gpu: Gpu, *operands: Any) -> Any:
-        if (chosen := plan(*map(_type_of, operands))) is None:
+        if (chosen := choose_dtypes(*map(_type_of, operands))) is None:
             return NotImplemented
         dtypes, out, casts = chosen
         try:
             ready = [_operand(gpu, x, d, casts) for x, d in zip(operands, dtypes, strict=True)]
         except OverflowError:
             return NotImplemented  # NumPy can compare with an int that does not fit
+        if correction and correction.kind == kind_of(out):
+            arrays = [gpu.widened(x, dtypes[0]) for x in ready]
+            arrays += [theirs(*arrays)] if correction.uses_theirs else []
+            return gpu.corrected[ours.__name__](*arrays).astype(out, copy=False)
         if ours is np.power:
             if type(operands[1]) in (int, float) and operands[1] == 2 and out.kind == "f":
                 return gpu.cp.square(gpu.array(ready[0], out))
@@ -133,7 +139,7 @@ def full(gpu: Gpu, *, shape: Shape, dtype: DType, value: Any) -> Array:
 
 
 def draw(gpu: Gpu, like: Array, *, rng: Any, function: Kernel) -> Array:
-    """On the host, so that a seed gives the same numbers on every device. Nothing waits."""
+    """Draw on the host and upload, so that a seed gives the same numbers on every device."""
     return gpu.cp.array(function(rng, like.shape))
 
 

@@ -9,7 +9,6 @@ value next leaves it. Nothing that was computed from a bad index can be seen bef
 from __future__ import annotations
 
 import copy
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,9 +17,18 @@ from typing import Any
 
 import numpy as np
 
-from tape.backends.cuda import elementwise, indexing, linalg, opaque, reductions, sources
+from tape.backends.cuda import (
+    corrections,
+    elementwise,
+    indexing,
+    linalg,
+    opaque,
+    reductions,
+    sources,
+)
 from tape.backends.device import layout
 from tape.backends.halves import FLOAT32, is_half
+from tape.backends.locks import fork_safe_lock
 from tape.backends.protocol import Array, DType, Kernel, Shape
 from tape.errors import TapeError
 
@@ -39,10 +47,10 @@ class Gpu:
     def __init__(self, index: int, load: Callable[[str], Any]) -> None:
         self.index, self.load, self.cp = index, load, load("cupy")
         self.name, self.dlpack_device = f"cuda:{index}", (2, index)
-        self.own = sources.build(self.cp)
+        self.own, self.corrected = sources.build(self.cp), corrections.build(self.cp)
         self._flags: dict[tuple[type, str], tuple[Array, Exception]] = {}
         self._armed: set[tuple[type, str]] = set()
-        self._checking = threading.RLock()
+        self._checking = fork_safe_lock()
 
     def kernel(self, name: str, reference: Kernel) -> Kernel | None:
         if name in KERNELS:
@@ -83,7 +91,8 @@ class Gpu:
             raise TapeError(
                 f"{self.name!r} cannot hold {array.dtype}. Convert it with astype, to float64 say."
             )
-        return self._run(lambda gpu: gpu.cp.array(array), False)
+        # CuPy fills a 0-d array by a memset if the value is zero, which would drop its sign.
+        return self._run(lambda gpu: gpu.cp.array(np.atleast_1d(array)).reshape(array.shape), False)
 
     def to_host(self, array: Array) -> Array:
         if not self.owns(array):
@@ -105,47 +114,44 @@ class Gpu:
         return self.array(x, FLOAT32 if is_half(dtype) else dtype)
 
     def full(self, shape: Shape, value: Array) -> Array:
-        if value != 0 or not any(value.tobytes()):
-            return self.cp.full(shape, value.item(), value.dtype)
-        signed_zero = self.cp.array(value)  # `full` would drop the sign
-        return self.cp.broadcast_to(signed_zero, shape).copy("C")
+        return self.cp.full(shape, value.item(), value.dtype)
 
     # See Note [Deferred errors].
 
-    def defer(self, complaint: Exception, kernel: Kernel, *operands: Any) -> None:
-        """Run a kernel that may set a flag, for which `complaint` is raised or warned of later."""
+    def defer(self, error: Exception, kernel: Kernel, *operands: Any) -> None:
+        """Run a kernel that may set a flag, for which `error` is raised or warned of later."""
         with self._checking:
-            kernel(*operands, self.flag(complaint))
-            self.expect(complaint)
+            kernel(*operands, self.flag(error))
+            self.expect(error)
 
-    def flag(self, complaint: Exception) -> Array:
-        key = type(complaint), str(complaint)
+    def flag(self, error: Exception) -> Array:
+        key = type(error), str(error)
         with self._checking:
             if key not in self._flags:
-                self._flags[key] = self.cp.zeros(1, np.int32), complaint
+                self._flags[key] = self.cp.zeros(1, np.int32), error
             return self._flags[key][0]
 
-    def expect(self, complaint: Exception) -> None:
+    def expect(self, error: Exception) -> None:
         """Note that a kernel has been launched which may set this one's flag."""
         with self._checking:
-            self._armed.add((type(complaint), str(complaint)))
+            self._armed.add((type(error), str(error)))
 
     def settle(self) -> None:
         with self._checking, self.cp.cuda.Device(self.index):
             while self._armed:
-                flag, complaint = self._flags[self._armed.pop()]
+                flag, error = self._flags[self._armed.pop()]
                 if flag.get()[0]:
                     flag.fill(0)
-                    if isinstance(complaint, Warning):
-                        warnings.warn(complaint, stacklevel=2)
+                    if isinstance(error, Warning):
+                        warnings.warn(error, stacklevel=2)
                         continue
-                    error: Any = copy.copy(complaint)
-                    error.was_deferred = True
-                    error.add_note(
+                    raised: Any = copy.copy(error)
+                    raised.was_deferred = True
+                    raised.add_note(
                         f"An earlier op on {self.name!r} caused this, and what was computed or "
                         "written since may be wrong. Run on 'cpu' to find the line."
                     )
-                    raise error
+                    raise raised
 
     def synchronize(self) -> None:
         """Wait until the card has done all that it was given, for a library that must see it."""

@@ -83,7 +83,7 @@ def gather(gpu: Gpu, x: Array, *indices: Array, key: Any) -> Array:
 
 
 def _last_turns(gpu: Gpu, shape: Shape, key: tuple[Any, ...]) -> tuple[Array, Array]:
-    """For each element of `x[key]`: its turn in C order, and the last turn at the same place."""
+    """For each element of `x[key]`, its position in C order and that of its last duplicate."""
     turns = gpu.cp.empty(shape, _INDEX)  # only the places in the key are touched
     turns[key] = gpu.array(-1, _INDEX)
     selected = turns[key]

@@ -74,14 +74,17 @@ def _diagonal_matrix(gpu: Gpu, values: Array, dtype: Any) -> Array:
 
 
 def _phases(gpu: Gpu, anchors: Array) -> Array:
-    """What makes each of these elements real, as LAPACK's are. The derivatives count on that."""
+    """The unit factors that make these elements real, as they are in LAPACK's results.
+
+    The derivative rules assume that normalisation.
+    """
     cp = gpu.cp
     angles = cp.arctan(cp.divide(anchors.imag, anchors.real))
     return cp.exp(cp.multiply(gpu.own.keep(angles, cp.not_equal(anchors, 0)), -1j))
 
 
 def eigh(gpu: Gpu, a: Array, *, lower: bool, vectors: bool, routine: Kernel) -> Any:
-    """For SciPy's `routine` too: the two differ only in the vectors' signs, as cuSOLVER may."""
+    """Serves NumPy's and SciPy's `eigh`, which differ only in the signs of the vectors."""
     w, v = _factor("eigh", gpu, a, "L" if lower else "U")
     if v.dtype.kind == "c":
         v = gpu.cp.multiply(v, _phases(gpu, v[..., 0 if lower else -1, None, :]))

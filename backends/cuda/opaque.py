@@ -34,8 +34,8 @@ _AS_IN_NUMPY = {
 
 def opaque(gpu: Gpu, *arrays: Array, function: Any) -> Any:
     original = getattr(function, "func", None)
-    if (complaint := getattr(original, "complaint", None)) is not None:
-        gpu.defer(complaint, gpu.own.flag_any, gpu.array(arrays[0], np.dtype(bool)))
+    if (error := getattr(original, "deferred_error", None)) is not None:
+        gpu.defer(error, gpu.own.flag_any, gpu.array(arrays[0], np.dtype(bool)))
         return function(*arrays, using=lambda condition: None)
     name = getattr(original, "__name__", "")
     usual = all(x.dtype.kind in _AS_IN_NUMPY.get(name, "") and not is_half(x.dtype) for x in arrays)

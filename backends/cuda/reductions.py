@@ -56,6 +56,8 @@ def _fft(name: str, gpu: Gpu, x: Array, *, n: int, axis: int, norm: Any) -> Arra
     spectrum = np.result_type(out, np.complex64)
     if name != "irfft":
         x = gpu.array(x, np.empty(0, spectrum).real.dtype if name == "rfft" else spectrum)
+        if x.data.ptr % spectrum.itemsize:  # cuFFT needs real input aligned as complex input is
+            x = x.copy()
     else:  # NumPy ignores the imaginary parts that a real signal cannot have, and cuFFT need not
         x = x.astype(spectrum)
         for k in {0, 0 if n % 2 else n // 2}:
@@ -65,11 +67,22 @@ def _fft(name: str, gpu: Gpu, x: Array, *, n: int, axis: int, norm: Any) -> Arra
 
 
 def convolution_window(gpu: Gpu, x: Array, y: Array, *, start: int, size: int) -> Array:
+    """By direct sums. CuPy's `convolve` goes by FFT, where one NaN spoils every output."""
     out = np.result_type(x.dtype, y.dtype)
-    if out.kind in "biu":
-        return NotImplemented  # CuPy may go by FFT, which is not exact
-    whole = gpu.cp.convolve(gpu.widened(x, out), gpu.widened(y, out), "full")
-    return whole[start : start + size].astype(out)
+    if out.kind == "b":
+        return NotImplemented
+    short, long = sorted([gpu.widened(x, out), gpu.widened(y, out)], key=lambda a: a.size)
+
+    def windows(values: Array) -> Array:
+        """For each output, the values that meet `short`, with zeros beyond the ends."""
+        margin, step = short.size - 1, values.dtype.itemsize
+        padded = gpu.cp.zeros(long.size + 2 * margin, values.dtype)
+        padded[margin : margin + long.size] = values
+        first = padded.data + (start + margin) * step
+        return gpu.cp.ndarray((size, short.size), values.dtype, first, (step, -step))
+
+    inside = windows(gpu.array(True, np.dtype(bool)))  # so that no zero meets an infinity
+    return gpu.own.dot_where(windows(long), short, inside, axis=1).astype(out, copy=False)
 
 
 KERNELS: dict[str, Kernel] = {

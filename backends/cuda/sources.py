@@ -20,4 +20,13 @@ SOURCES = {
 def build(cupy: Any) -> SimpleNamespace:
     """CuPy compiles each for a dtype when it is first called with that."""
     kernels = {name: cupy.ElementwiseKernel(*s, f"tape_{name}") for name, s in SOURCES.items()}
+    kernels["dot_where"] = cupy.ReductionKernel(
+        "T x, T y, bool counts",
+        "T z",
+        "counts ? T(x * y) : T(0)",
+        "a + b",
+        "z = a",
+        "0",
+        "tape_dot",
+    )
     return SimpleNamespace(**kernels)

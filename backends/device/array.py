@@ -45,6 +45,9 @@ class DeviceArray(Proxy):
     def __repr__(self) -> str:
         return f"<{self.dtype}, shape {self.shape}, on {self.backend.name}>"
 
+    def on_device(self) -> Device:
+        return self.backend
+
     @property
     def strides(self) -> Shape:
         return self.place.strides
@@ -60,7 +63,7 @@ class DeviceArray(Proxy):
         return zero[()] if self.is_scalar else np.broadcast_to(zero, self.shape)
 
     def at(self, place: Place, writeable: bool = True) -> DeviceArray:
-        """A view of the same buffer. That of a scalar passes for new memory, as in NumPy."""
+        """A view of the same buffer. As in NumPy, a view of a scalar behaves as a new array."""
         view = DeviceArray(self.backend, self.buffer, place)
         view.writeable = writeable and self.writeable
         if not self.is_scalar:
@@ -79,11 +82,11 @@ class DeviceArray(Proxy):
         return self._rearranged(self.place)
 
     def transpose(self, axes: Shape) -> DeviceArray:
-        return self._rearranged(self.place.viewed(lambda ghost: ghost.transpose(axes))[0])
+        return self._rearranged(self.place.viewed(lambda phantom: phantom.transpose(axes))[0])
 
     def reshape(self, shape: Shape | int) -> DeviceArray:
         try:
-            place, _ = self.place.viewed(lambda ghost: ghost.reshape(shape, copy=False))
+            place, _ = self.place.viewed(lambda phantom: phantom.reshape(shape, copy=False))
         except ValueError:
             self.phantom.reshape(shape)  # raises if the shape is at fault, and not the strides
             return self.copy().reshape(shape)
@@ -111,8 +114,8 @@ class DeviceArray(Proxy):
         if indices:
             return self.backend.run("gather", self, *indices, key=items)  # type: ignore[no-any-return]
         if ... in items:
-            return self.viewed(lambda ghost: ghost[items])
-        view = self.viewed(lambda ghost: ghost[(*items, ...)])
+            return self.viewed(lambda phantom: phantom[items])
+        view = self.viewed(lambda phantom: phantom[(*items, ...)])
         if not view.ndim:
             view = view.copy()
             view.is_scalar = True
@@ -126,7 +129,7 @@ class DeviceArray(Proxy):
         return np.array(self.backend.to_host(self), dtype)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """None of these looks at the elements."""
+        """Answers NumPy's questions about shape and layout, which read no element."""
         if func is np.may_share_memory or func is np.shares_memory:
             a, b = args[:2]
             related = type(a) is type(b) and a.buffer is b.buffer

@@ -27,14 +27,14 @@ class Place(NamedTuple):
 
     def viewed(self, view: Callable[[Array], Array]) -> tuple["Place", bool]:
         """Where a NumPy function that makes a view would find it, and whether that is writable."""
-        ghost = _ghost(self.shape, self.strides)
-        seen = view(ghost)
-        offset = self.offset + _address(seen) - _address(ghost) if seen.size else 0
+        phantom = _memoryless(self.shape, self.strides)
+        seen = view(phantom)
+        offset = self.offset + _address(seen) - _address(phantom) if seen.size else 0
         return Place(self.dtype, seen.shape, seen.strides, offset), seen.flags.writeable
 
 
 @lru_cache(maxsize=4096)
-def _ghost(shape: Shape, strides: Shape) -> Array:
+def _memoryless(shape: Shape, strides: Shape) -> Array:
     """An array of elements of no size, which can have any strides and touch no memory."""
     return as_strided(np.empty(1, []), shape, strides)
 

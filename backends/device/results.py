@@ -37,7 +37,7 @@ def aligned(x: Any, order: Shape) -> Any:
     """An operand with its axes in the order of the result's, so that a kernel writes C order."""
     if type(x) is not DeviceArray or not x.ndim:
         return x
-    return x.viewed(lambda ghost: ghost[(None,) * (len(order) - x.ndim)].transpose(order))
+    return x.viewed(lambda phantom: phantom[(None,) * (len(order) - x.ndim)].transpose(order))
 
 
 def result_order(

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from tape.backends.host.fused_loops import assign
 from tape.backends.host.memory import LARGE, allocator, empty, in_c_order, strides_in
-from tape.backends.host.sweeps import assign
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
 

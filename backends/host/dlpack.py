@@ -1,4 +1,4 @@
-"""DLPack for host arrays. NumPy does it all, but for bfloat16, which it is shown as uint16."""
+"""DLPack's capsules, and host arrays in them. NumPy is shown bfloat16 as uint16."""
 
 import ctypes
 from typing import Any
@@ -9,6 +9,7 @@ from tape._extras import require
 from tape.backends.protocol import Array
 
 _UINT, _BFLOAT = 1, 4  # DLDataTypeCode
+READ_ONLY, IS_COPIED = 1, 2  # the bits of a capsule's flags
 
 
 class _Tensor(ctypes.Structure):
@@ -35,16 +36,41 @@ class _Versioned(ctypes.Structure):
     )
 
 
-def _header(capsule: Any) -> Any:
-    """The DLTensor in a capsule that has not been consumed."""
+def _contents(capsule: Any) -> Any:
+    """What a capsule holds, while it has not been consumed."""
     api = ctypes.pythonapi
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     name = get_name(capsule)
     address = get_pointer(("PyCapsule_GetPointer", api))(capsule, name)
-    if name == b"dltensor_versioned":
-        return _Versioned.from_address(address).tensor
-    return _Tensor.from_address(address)
+    return (_Versioned if name == b"dltensor_versioned" else _Tensor).from_address(address)
+
+
+def _header(capsule: Any) -> Any:
+    contents = _contents(capsule)
+    return getattr(contents, "tensor", contents)
+
+
+def marked(capsule: Any, flags: int) -> Any:
+    """The capsule with these flags, unless it has the old format, which has none."""
+    if isinstance(contents := _contents(capsule), _Versioned):
+        contents.flags = flags
+    return capsule
+
+
+class FlagReader:
+    """A producer that keeps the flags of its capsule, for a consumer that would drop them."""
+
+    def __init__(self, producer: Any) -> None:
+        self.producer, self.flags = producer, 0
+
+    def __dlpack_device__(self) -> Any:
+        return self.producer.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.producer.__dlpack__(**options)
+        self.flags = getattr(_contents(capsule), "flags", 0)
+        return capsule
 
 
 def export_array(array: Array, **options: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tape.backends.host import sweeps
+from tape.backends.host import fused_loops
 from tape.backends.host.memory import LARGE, empty, in_c_order
 from tape.backends.host.terms import by_squaring, is_small_whole
 from tape.backends.protocol import Array, DType, Kernel, Shape
@@ -37,21 +37,21 @@ class _Layout(NamedTuple):
 
 
 def pooled(ufunc: np.ufunc) -> Kernel:
-    """A ufunc of one or two operands."""
+    """The kernel for a ufunc of one or two operands, whose large results use pooled memory."""
 
     def kernel(*operands: Array) -> Array:
         x, y = operands[0], operands[-1]
         first: Any = (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else type(x)
         if len(operands) == 1:
-            sweep, plan = _plans(ufunc, first)
+            fused, strategy = _strategies(ufunc, first)
         else:
             second: Any = (y.shape, y.strides, y.dtype) if type(y) is np.ndarray else type(y)
-            sweep, plan = _plans(ufunc, first, second)
-        if sweep is not None and (out := sweep(operands, None, ufunc)) is not None:
+            fused, strategy = _strategies(ufunc, first, second)
+        if fused is not None and (out := fused(operands, None, ufunc)) is not None:
             return out
-        if plan is None:
+        if strategy is None:
             return ufunc(*operands)
-        run, shape, dtype = plan
+        run, shape, dtype = strategy
         out = empty(shape, dtype)
         run(*operands, out=out)
         return out
@@ -59,16 +59,18 @@ def pooled(ufunc: np.ufunc) -> Kernel:
     return kernel
 
 
-_Plan: TypeAlias = tuple[Callable[..., Any], Shape, DType]
+_Strategy: TypeAlias = tuple[Callable[..., Any], Shape, DType]
 
 
 @lru_cache(maxsize=4096)
-def _plans(ufunc: np.ufunc, *layouts: Any) -> tuple[sweeps.Sweep | None, _Plan | None]:
-    sweep = sweeps.plan(ufunc, None, *layouts)
-    return sweep, None if sweep else _plan(ufunc, *layouts)
+def _strategies(
+    ufunc: np.ufunc, *layouts: Any
+) -> tuple[fused_loops.FusedLoop | None, _Strategy | None]:
+    fused = fused_loops.for_layouts(ufunc, None, *layouts)
+    return fused, None if fused else _numpy_strategy(ufunc, *layouts)
 
 
-def _plan(ufunc: np.ufunc, *layouts: Any) -> _Plan | None:
+def _numpy_strategy(ufunc: np.ufunc, *layouts: Any) -> _Strategy | None:
     """How to compute a large result that NumPy would lay out in C order; otherwise None."""
     arrays = [_Layout(*x) for x in layouts if isinstance(x, tuple)]
     types = [x[2] if isinstance(x, tuple) else x for x in layouts]
@@ -150,14 +152,14 @@ _reciprocal = pooled(np.reciprocal)
 def power(x: Array, y: Array) -> Array:
     if not is_small_whole(y) or x.dtype.char not in "fd" or (y != 2 and x.size < LARGE):
         return _power(x, y)
-    sweep = None if y == 2 else sweeps.find(operator.pow, x, y)
-    result = sweep and sweep((x, y), None, np.power)
+    fused = None if y == 2 else fused_loops.find(operator.pow, x, y)
+    result = fused and fused((x, y), None, np.power)
     return by_squaring(x, y, _reciprocal, _square, _multiply) if result is None else result
 
 
 @lru_cache(maxsize=16)
 def _row(length: int, dtype: DType, value: float, spelling: str) -> Array:
-    """The spelling tells 0.0 from -0.0."""
+    """A constant row. `spelling` is the value's repr, so that the cache tells 0.0 from -0.0."""
     return np.full(length, value, dtype)
 
 
@@ -181,8 +183,8 @@ def keep(x: Array, mask: Array) -> Array:
     """`where(mask, x, 0)` without a branch: multiplying the bits by 0 or 1 clears NaN too."""
     if type(x) is not np.ndarray or max(x.size, np.size(mask)) < LARGE:
         return _keep(x, mask)
-    if x.dtype.char not in "efd" or sweeps.find(_keep, x, mask):
-        return sweeps.apply(_keep, x, mask)
+    if x.dtype.char not in "efd" or fused_loops.find(_keep, x, mask):
+        return fused_loops.apply(_keep, x, mask)
     return _multiply(x.view(f"i{x.itemsize}"), mask).view(x.dtype)
 
 
@@ -194,7 +196,7 @@ def share(x: Array, kept: Array, ties: Array) -> Array:
 def where(condition: Array, x: Array, y: Array) -> Array:
     if type(condition) is not np.ndarray or condition.size < LARGE:
         return np.where(condition, x, y)
-    return sweeps.apply(np.where, condition, x, y)
+    return fused_loops.apply(np.where, condition, x, y)
 
 
 KERNELS: dict[str, Kernel] = {

@@ -1,4 +1,4 @@
-"""From elementwise NumPy code to a program for `native/sweep.c`. See Note [Sweeps]."""
+"""From elementwise NumPy code to a program for `native/fused_loop.c`. See Note [Fused loops]."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import numpy as np
 
 from tape.backends.host.terms import Literal, Term, type_of
 from tape.backends.native import drivers
-from tape.backends.native import sweep as native
+from tape.backends.native import inner_loops as native
 from tape.backends.protocol import Array, DType
 
 _DTYPES = frozenset(map(np.dtype, "?fdFD"))
-_MOST_SLOTS = 24  # each may take a tile of a thread's stack
+_MOST_SLOTS = 24  # each may take a tile of a thread's scratch memory
 
 
 class Formula(NamedTuple):
@@ -23,12 +23,12 @@ class Formula(NamedTuple):
     program: bytes
     run: drivers.Driver
     dtypes: tuple[DType, ...]
-    """Of the results."""
+    """The dtypes of the results."""
     numbers: tuple[tuple[int, DType], ...]
-    """The operands that must first be made arrays."""
+    """The position and dtype of each scalar operand, which must be made an array for the driver."""
     constants: tuple[Array, ...]
     loops: Sequence[native.Loop]
-    """They own what the program points to."""
+    """Kept alive here, since the program holds only their addresses."""
 
 
 @lru_cache(maxsize=1024)
@@ -71,7 +71,7 @@ class _Writer:
             return None
         if by and (len(dtypes) > 1 or dtypes[0].kind != "f"):
             return None
-        if (run := drivers.find("sweep")) is None:
+        if (run := drivers.find("run_fused_loop")) is None:
             return None
         self.arrays |= {0 if by else id(y): (y.dtype, k) for k, y in enumerate(results)}
         for y in results:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tape.backends.host.fused_loops import assign
 from tape.backends.host.lines import add_rows_at
 from tape.backends.host.memory import LARGE, empty
-from tape.backends.host.sweeps import assign
 from tape.backends.protocol import Array, Kernel
 
 
@@ -52,7 +52,7 @@ def assign_at(x: Array, key: Any, value: Array) -> None:
 
 def update_add(reference: Kernel) -> Kernel:
     def kernel(x: Array, value: Array, *indices: Array, window: Any, key: Any) -> None:
-        rows = window is None and x.itemsize != 2 and _picks_rows(x, indices, key)
+        rows = window is None and x.itemsize > 2 and _picks_rows(x, indices, key)
         if rows and add_rows_at(x, indices[0], value):
             return
         if not rows or not -len(x) <= indices[0].min() <= indices[0].max() < len(x):

@@ -32,7 +32,7 @@ class _Block(np.ndarray[Any, Any]):
 
     @classmethod
     def aligned(cls, size: int) -> "_Block":
-        """To a cache line; or to a huge page, which NumPy asks Linux for where one fits."""
+        """A block that starts at a cache line, or at a huge page if it is large enough for one."""
         unit = _HUGE_PAGE if size >= _HUGE_PAGE else 64
         raw = cls(size + unit, np.uint8)
         return cls(size, np.uint8, raw, -raw.ctypes.data % unit)
@@ -51,6 +51,7 @@ class Pool:
         self._idle: defaultdict[int, list[_Block]] = defaultdict(list)
         self._freed: set[int] = set()  # sizes of which a block was given back to the system
         self._regretted_bytes = 0  # and was then needed again
+        self._next_search = 0  # the number of loans at which to look for lost ones
         self._lent: dict[int, tuple[weakref.ref[Any], _Block, int]] = {}
 
     @property
@@ -63,6 +64,7 @@ class Pool:
             block = self._idle[size].pop()
             self.idle_bytes -= size
         except IndexError:
+            self._recover_lost_blocks()
             self.held_bytes += size
             self._regretted_bytes += size * (size in self._freed)
             self._make_room()
@@ -73,12 +75,22 @@ class Pool:
         return array
 
     def _take_back(self, loan: weakref.ref[Any]) -> None:
-        _, block, size = self._lent.pop(id(loan))
+        if (lent := self._lent.pop(id(loan), None)) is None:
+            return  # another thread has just recovered it
+        _, block, size = lent
         if (idle_bytes := self.idle_bytes + size) > self.most_idle_bytes:
             self.held_bytes -= size
         else:
             self.idle_bytes = idle_bytes
             self._idle[size].append(block)
+
+    def _recover_lost_blocks(self) -> None:
+        """Take back the blocks whose arrays died while Ctrl-C kept `_take_back` from running."""
+        if len(self._lent) >= self._next_search:
+            for loan, _, _ in list(self._lent.values()):
+                if loan() is None:
+                    self._take_back(loan)
+            self._next_search = len(self._lent) * 5 // 4
 
     def _make_room(self) -> None:
         """Free idle blocks, so that the pool holds a quarter more than was ever in use.
@@ -105,7 +117,7 @@ _POOL = Pool(_MOST_IDLE_BYTES)
 
 @lru_cache(maxsize=4096)
 def allocator(shape: Shape, dtype: DType, strides: Shape | None = None) -> Callable[[], Array]:
-    """What makes new arrays in C order, or with `strides` that leave no gaps."""
+    """A function that makes new arrays in C order, or with `strides` that leave no gaps."""
     nbytes = math.prod(shape) * dtype.itemsize
     if not _SMALLEST_BYTES <= nbytes <= _MOST_IDLE_BYTES or dtype.hasobject:
         return lambda: np.ndarray(shape, dtype, None, 0, strides)

@@ -1,4 +1,4 @@
-"""`matmul`. What BLAS would run on one core, or far below its speed, goes to a driver of ours."""
+"""`matmul` on our threads: by our own kernel where BLAS is far below its speed, or else by BLAS."""
 
 import importlib
 import math
@@ -10,15 +10,16 @@ import numpy as np
 
 from tape.backends.halves import FLOAT32, is_half
 from tape.backends.host.elementwise import pooled
+from tape.backends.host.fused_loops import has_run
 from tape.backends.host.memory import LARGE, allocator, in_c_order
-from tape.backends.host.sweeps import passes
 from tape.backends.protocol import Array, DType, Kernel, Shape
 
 _Method: TypeAlias = Callable[[Array, Array], Array]
 
-_SHARE = 1 << 18  # the fewest multiplications that are worth a thread
-_PANEL_BYTES = 1 << 16  # up to this size of `y`, BLAS's set-up and packing cost more than they gain
+_THREAD_WORK = 1 << 18  # the fewest multiplications that are worth a thread
 _MOST_PARTS = 16  # the same for any number of threads, so that a sum always rounds alike
+
+_AS_IS, _TRANSPOSED = 111, 112  # as CBLAS numbers them
 
 _multiply = pooled(np.multiply)
 
@@ -33,10 +34,13 @@ def matmul(x: Array, y: Array) -> Array:
 def _method(dtype: DType, x: Shape, x_strides: Shape, y: Shape, y_strides: Shape) -> _Method:
     if is_half(dtype):
         return _in_float32
-    if not x or len(y) < 2 or x[-1] != y[-2] or 0 in x + y or not dtype.isnative:
+    if not x or not y or x[-1] != y[-min(len(y), 2)] or 0 in x + y or not dtype.isnative:
         return np.matmul
+    if len(y) == 1:
+        is_threaded = math.prod(x[-2:]) >= (_THREAD_WORK if len(x) > 1 else LARGE)
+        return _as_column if is_threaded and len(x) <= 2 else np.matmul
     if len(x) == 1:
-        return _as_row if math.prod(y) >= 2 * _SHARE else np.matmul
+        return _as_row if math.prod(y) >= _THREAD_WORK else np.matmul
     if len(x) == 2 == len(y) and x[1] == 1 and x[0] * y[1] >= LARGE:
         return _outer
     if max(math.prod(x), math.prod(y), math.prod(x[:-1]) * y[-1]) < LARGE // 2:
@@ -49,6 +53,7 @@ def _method(dtype: DType, x: Shape, x_strides: Shape, y: Shape, y_strides: Shape
         return np.matmul  # which orders the result's axes as the operands have theirs
     new = allocator((*stack, x[-2], y[-1]), dtype)
     native = _native(dtype, stack, x, x_strides, y, y_strides)
+    native = native or _by_blas(dtype, stack, x, x_strides, y, y_strides)
     return native or (lambda x, y: np.matmul(x, y, new()))
 
 
@@ -61,6 +66,12 @@ def _as_row(x: Array, y: Array) -> Array:
     return matmul(x[None], y)[..., 0, :].copy("K")
 
 
+def _as_column(x: Array, y: Array) -> Array:
+    if x.ndim == 1:
+        return matmul(x[None], y[:, None])[0, 0]
+    return matmul(x, y[:, None])[:, 0].copy()
+
+
 def _outer(x: Array, y: Array) -> Array:
     return _multiply(np.ascontiguousarray(x), np.ascontiguousarray(y))
 
@@ -69,33 +80,81 @@ def _native(
     dtype: DType, stack: Shape, x: Shape, x_strides: Shape, y: Shape, y_strides: Shape
 ) -> _Method | None:
     (m, k), n, item, count = x[-2:], y[-1], dtype.itemsize, math.prod(stack)
-    threads = count * (max(m, 4) * k * max(n, 4) + 512) // _SHARE
-    by_terms = k >= 8 * max(m, n, 64) and m * n * item <= _PANEL_BYTES
-    small = by_terms or k * n * item <= _PANEL_BYTES
+    threads = count * (max(m, 4) * k * max(n, 4) + 512) // _THREAD_WORK
     whole_steps = not any(stride % item for stride in x_strides + y_strides)
-    if dtype.char not in "fd" or threads < 2 or not small or not whole_steps:
+    if dtype.char not in "fd" or threads < 2 or not whole_steps:
         return None
     if (n == 1 and k > 16) or (m == 1 and y_strides[-1] != item):
         return None  # rows are multiplied as vectors, and these have no length
-    if count == 1 and (min(m, n) > 16 or (n < 8 if m == 1 else n > 64 or m * k * n < 8 * _SHARE)):
-        return None  # one product is better left to BLAS, unless it is narrow and long
-    drivers = importlib.import_module("tape.backends.native.drivers")  # heavy, so not before
-    if (run := drivers.find("multiply")) is None:
+    from tape.backends.native import drivers, product_sizes  # heavy, so not before
+
+    by_terms = k >= 8 * max(m, n, 64) and m * n * item <= product_sizes.PANEL_BYTES
+    is_small = by_terms or k * n * item <= product_sizes.PANEL_BYTES
+    is_narrow_and_long = (
+        n >= 8 if m == 1 else min(m, n) <= 16 and n <= 64 and m * k * n >= 8 * _THREAD_WORK
+    )
+    gains = (is_small and (count > 1 or is_narrow_and_long)) or (
+        y_strides[-1] == item and product_sizes.gains_on_wide_vectors(m, k, n, item)
+    )
+    if not gains or (run := drivers.find("multiply")) is None:
         return None
-    parts = max(min(_MOST_PARTS // count, k // 256 if by_terms else m // 96), 1)
+    pieces = k // 256 if by_terms else m // product_sizes.FEWEST_ROWS
+    parts = max(min(_MOST_PARTS // count, pieces), 1)
     a, b = _steps(x, x_strides, len(stack), item), _steps(y, y_strides, len(stack), item)
-    axes = [word for axis in [*zip(stack, a, b, strict=False)][::-1] for word in axis]
-    words = item, threads, m, k, n, *a[-2:], *b[-2:], parts, by_terms, len(stack), *axes
-    plan, sums = drivers.plan(words), by_terms and parts > 1
+    words = item, threads, m, k, n, *a[-2:], *b[-2:], parts, by_terms, *_stack_words(stack, a, b)
+    parameters, sums = drivers.pack(words), by_terms and parts > 1
     new = allocator((*stack, parts, m, n) if sums else (*stack, m, n), dtype)
 
     def multiply(x: Array, y: Array) -> Array:
         out = new()
-        if not passes(run(plan, (x, y, out)), np.matmul, (x, y)):
+        if not has_run(run(parameters, (x, y, out)), np.matmul, (x, y)):
             return np.matmul(x, y)
         return np.add.reduce(out, -3) if sums else out
 
     return multiply
+
+
+def _by_blas(
+    dtype: DType, stack: Shape, x: Shape, x_strides: Shape, y: Shape, y_strides: Shape
+) -> _Method | None:
+    """For products that would wake OpenBLAS's threads. See Note [BLAS on our threads]."""
+    (m, k), n, item = x[-2:], y[-1], dtype.itemsize
+    whole_steps = not any(stride % item for stride in x_strides + y_strides)
+    is_threaded = m * k * n >= (LARGE if m == n == 1 else _THREAD_WORK)
+    if dtype.char not in "fd" or not is_threaded or not whole_steps:
+        return None
+    a, b = _steps(x, x_strides, len(stack), item), _steps(y, y_strides, len(stack), item)
+    left, right = _blas_form(m, k, *a[-2:]), _blas_form(k, n, *b[-2:])
+    if not left or not right or max(m, k, n, *left, *right) >> 31:  # BLAS may count in 32 bits
+        return None
+    drivers = importlib.import_module("tape.backends.native.drivers")
+    if not drivers.pool.runs_blas() or (run := drivers.find("multiply_by_blas")) is None:
+        return None
+    gemm = drivers.pool.blas_routines()["cblas_sgemm" if item == 4 else "cblas_dgemm"]
+    parameters = drivers.pack([gemm, item, m, k, n, *left, *right, *_stack_words(stack, a, b)])
+    new = allocator((*stack, m, n), dtype)
+
+    def multiply(x: Array, y: Array) -> Array:
+        out = new()
+        ran = has_run(run(parameters, (x, y, out)), np.matmul, (x, y))
+        return out if ran else np.matmul(x, y, out)
+
+    return multiply
+
+
+def _blas_form(rows: int, columns: int, down: int, across: int) -> tuple[int, int] | None:
+    """CBLAS's flag for a matrix with these steps and its leading dimension, if BLAS can read it."""
+    if (across == 1 or columns == 1) and (down >= columns or rows == 1):
+        return _AS_IS, max(down, columns)
+    if (down == 1 or rows == 1) and across >= rows:
+        return _TRANSPOSED, across
+    return None
+
+
+def _stack_words(stack: Shape, a: list[int], b: list[int]) -> list[int]:
+    """The number of axes, and from the fastest on, the length of each and both operands' steps."""
+    axes = [*zip(stack, a, b, strict=False)]
+    return [len(stack), *[word for axis in reversed(axes) for word in axis]]
 
 
 def _steps(shape: Shape, strides: Shape, stack_axes: int, item: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""Large sums and extremes, as sweeps. Failing that, BLAS sums short axes faster than NumPy."""
+"""Large sums and extremes, as fused loops. Failing that, BLAS sums short axes faster than NumPy."""
 
 import math
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tape.backends.halves import sum_in_float32
-from tape.backends.host import sweeps
+from tape.backends.host import fused_loops
 from tape.backends.host.elementwise import rows_per_run
 from tape.backends.host.memory import LARGE, empty, in_c_order
 from tape.backends.host.terms import Term
@@ -15,14 +15,14 @@ from tape.backends.protocol import Array, DType, Kernel, Shape
 
 _LONGEST_RUN = 256
 """Past this length NumPy sums a contiguous run pairwise, which is more accurate than BLAS, and
-finds its extremes sooner than a sweep."""
+finds its extremes sooner than a fused loop."""
 
 
 def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
     if x.size < LARGE:
         return sum_in_float32(x, axis, dtype, keepdims)
-    if (swept := _swept(np.add, x, axis, keepdims, dtype)) is not None:
-        return swept
+    if (result := _fused_reduction(np.add, x, axis, keepdims, dtype)) is not None:
+        return result
     if dtype is not None or not _suits_blas(x, axis):
         return sum_in_float32(x, axis, dtype, keepdims)
     first, last = axis[0], axis[-1] + 1
@@ -47,39 +47,45 @@ def sum_(x: Array, *, axis: Shape, keepdims: Any, dtype: Any) -> Array:
 
 def _extreme(ufunc: np.ufunc) -> Kernel:
     def kernel(x: Array, *, axis: Shape, keepdims: Any) -> Array:
-        swept = _swept(ufunc, x, axis, keepdims, None) if x.size >= LARGE else None
-        return ufunc.reduce(x, axis, keepdims=keepdims) if swept is None else swept
+        result = _fused_reduction(ufunc, x, axis, keepdims, None) if x.size >= LARGE else None
+        return ufunc.reduce(x, axis, keepdims=keepdims) if result is None else result
 
     return kernel
 
 
-def _swept(ufunc: np.ufunc, x: Array, axis: Shape, keepdims: Any, dtype: Any) -> Array | None:
-    sweep, report, order = _plan(ufunc, x.shape, x.strides, x.dtype, axis, dtype)
+def _fused_reduction(
+    ufunc: np.ufunc, x: Array, axis: Shape, keepdims: Any, dtype: Any
+) -> Array | None:
+    fused, report, order = _strategy(ufunc, x.shape, x.strides, x.dtype, axis, dtype)
     result = None
-    if sweep is not None:
-        result = sweep((x.transpose(order) if order else x, None), None, report)
+    if fused is not None:
+        result = fused((x.transpose(order) if order else x, None), None, report)
     if order and result is not None:
         result = result.transpose(np.argsort(order))
     return result if keepdims or result is None else result.squeeze(axis)[()]
 
 
 @lru_cache(maxsize=1024)
-def _plan(
+def _strategy(
     ufunc: np.ufunc, shape: Shape, strides: Shape, given: DType, axis: Shape, dtype: Any
-) -> tuple[sweeps.Sweep | None, Kernel, Shape | None]:
-    """The sweep, NumPy's way, and the order of axes that both take, unless that is C's."""
+) -> tuple[fused_loops.FusedLoop | None, Kernel, Shape | None]:
+    """How to reduce an array of this layout.
+
+    Returns the fused loop if there is one, the same reduction in NumPy for reporting errors, and
+    the order to which the axes must first be transposed, or None if they are in C order.
+    """
     order = None
     if not in_c_order(shape, strides):  # NumPy lays the result out as it finds the input
         order = tuple(sorted(range(len(shape)), key=lambda k: -abs(strides[k])))
         shape, strides = [tuple([sizes[k] for k in order]) for sizes in (shape, strides)]
         axis = tuple(map(order.index, axis))
-    sweep = None
+    fused = None
     numpy_is_fast = ufunc is not np.add and len(shape) - 1 in axis and shape[-1] > _LONGEST_RUN
     if axis and 0 not in strides and not numpy_is_fast:
         onto = tuple([1 if k in axis else n for k, n in enumerate(shape)])
-        wanted = sweeps.layout_of(given if dtype is None else dtype)
-        sweep = sweeps.plan(_as, onto, (shape, strides, given), wanted, by=ufunc)
-    return sweep, lambda x, _: ufunc.reduce(x, axis, dtype), order
+        wanted = fused_loops.layout_of(given if dtype is None else dtype)
+        fused = fused_loops.for_layouts(_as, onto, (shape, strides, given), wanted, by=ufunc)
+    return fused, lambda x, _: ufunc.reduce(x, axis, dtype), order
 
 
 def _as(x: Term, dtype: DType) -> Term:

@@ -6,6 +6,8 @@ typedef long long i8;
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
+enum { SCRATCH_BYTES = 256 << 10 }; /* the size of each thread's working memory in `scratch.h` */
+
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #elif defined(__AVX__)

@@ -1,25 +1,29 @@
-"""The BLAS and LAPACK that NumPy has loaded, and the threads that come with them."""
+"""The BLAS and LAPACK that NumPy has loaded."""
 
 from __future__ import annotations
 
 import ctypes
 import importlib
-import os
 from dataclasses import dataclass
 from functools import cache
 
-_ROUTINES = ("cblas_sgemm", "cblas_dgemm", "cblas_strsm", "cblas_dtrsm", "dpotrf_")
+_ROUTINES = (
+    *(f"cblas_{letter}{name}" for letter in "sd" for name in ("gemm", "gemv", "dot", "trsm")),
+    "dpotrf_",
+)
 _SPELLINGS = (("scipy_{}64_", "i8"), ("{}64_", "i8"), ("scipy_{}", "int"), ("{}", "int"))
 """How builds decorate a routine's name, and the integer type that goes with that."""
+_THREAD_GETTERS = ("flexiblas_get_num_threads", "openblas_get_num_threads", "MKL_Get_Max_Threads")
 
 
 @dataclass(frozen=True)
 class Blas:
     integer: str
     routines: dict[str, int]
-    pool: int
-    """The address of a function that runs a task on each of its threads, or 0."""
-    pool_size: int
+    get_threads: int
+    """The address of its function for the number of threads that it may use, or 0."""
+    set_threads: int
+    """That of the function that sets it, if this is OpenBLAS with threads of its own; or 0."""
 
 
 @cache
@@ -36,20 +40,20 @@ def find() -> Blas | None:
     for spelling, integer in _SPELLINGS:
         routines = {name: address(spelling.format(name)) for name in _ROUTINES}
         if all(routines.values()):
+            names = [each for name in _THREAD_GETTERS for each in (spelling.format(name), name)]
+            getter = next(filter(None, map(address, names)), 0)
             threading = address(spelling.format("openblas_get_parallel"))
-            has_pool = threading and _call(threading) == 1  # and not 2, for OpenMP's
-            size = address(spelling.format("openblas_get_num_threads"))
-            return Blas(integer, routines, address("gotoblas_pthread") if has_pool else 0, size)
+            has_own = threading and _call(threading) == 1  # and not 2, for OpenMP's
+            setter = address(spelling.format("openblas_set_num_threads")) if has_own else 0
+            return Blas(integer, routines, getter, setter)
     return None
 
 
-def threads() -> int:
-    """As many as the user allows BLAS."""
-    if (blas := find()) and blas.pool_size:
-        return _call(blas.pool_size)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(min(cores or 1, int(asked)), 1) if asked.isdigit() else cores or 1
+def threads() -> int | None:
+    """How many threads it may use now, if it tells. This is the number that threadpoolctl sets."""
+    if (found := find()) is None or not found.get_threads:
+        return None
+    return _call(found.get_threads)
 
 
 def _call(address: int) -> int:

@@ -21,7 +21,7 @@ _SUFFIX = ".kernels"
 
 
 def folder() -> Path | None:
-    """One that only this user can write to, since what is in it is run."""
+    """The cache's folder, or None. Only this user may write to it, since its files are run."""
     try:
         base = Path(os.environ.get("TAPE_CACHE_DIR") or _users_cache() / "tape")
         base.mkdir(0o700, parents=True, exist_ok=True)
@@ -69,7 +69,7 @@ def write(key: str, binary: bytes) -> None:
 
 
 def _trim(home: Path) -> None:
-    """Only our own files are touched, in case the folder holds others."""
+    """Delete the oldest entries that exceed the size limit. Other programs' files are left."""
     entries = []
     for item in os.scandir(home):
         with suppress(OSError):  # another process may be trimming too

@@ -1,4 +1,4 @@
-/* What a driver knows of NumPy. `toolchain.py` says where objects begin. */
+/* What a driver knows of NumPy. `abi.py` says where objects begin, and checks the rest. */
 
 #include <fenv.h>
 #include <stdint.h>

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from tape.backends.native import blas
+from tape.backends.native import blas, drivers, pool
 from tape.backends.protocol import Array
 
 # CBLAS's names for its options.
@@ -19,7 +19,8 @@ def _routine(name: str) -> tuple[Callable[..., Any], Any] | None:
     if (found := blas.find()) is None:
         return None
     integer = ctypes.c_int64 if found.integer == "i8" else ctypes.c_int
-    return ctypes.CFUNCTYPE(None)(found.routines[name]), integer
+    routines = found.routines if drivers.why_missing() else pool.blas_routines()
+    return ctypes.CFUNCTYPE(None)(routines[name]), integer
 
 
 def _storage(x: Array) -> tuple[int, int] | None:
@@ -42,10 +43,10 @@ def substitute(a: Array, x: Array, lower: bool) -> bool:
     of_a, of_x = _storage(a), _storage(x)
     if found is None or of_a is None or of_x is None:
         return False
-    (trsm, integer), turned = found, of_a[0] != of_x[0]
+    (trsm, integer), transposed = found, of_a[0] != of_x[0]
     trsm(
-        *(of_x[0], _LEFT, _LOWER if lower != turned else _UPPER),
-        *(_TRANSPOSED if turned else _AS_IS, _NOT_UNIT, *map(integer, x.shape)),
+        *(of_x[0], _LEFT, _LOWER if lower != transposed else _UPPER),
+        *(_TRANSPOSED if transposed else _AS_IS, _NOT_UNIT, *map(integer, x.shape)),
         (ctypes.c_float if single else ctypes.c_double)(1),
         *(_address(a), integer(of_a[1]), _address(x), integer(of_x[1])),
     )

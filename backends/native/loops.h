@@ -39,7 +39,7 @@ MOVES(uint32_t, 4)
 MOVES(uint64_t, 8)
 MOVES(pair, 16)
 
-#ifdef __AVX2__
+#if defined(__AVX2__) && !defined(__AVX512F__)
 /* A function from libmvec, as the context. Every element goes through it, the last ones too, so
    that equal arguments give equal results. Its sines and cosines can pass 1, so those are cut. */
 #define VECTOR_MATHS(NAME, T, ARITY, BOUNDED)                                               \

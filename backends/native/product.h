@@ -1,9 +1,11 @@
-/* c = a @ b for matrices that are too small or too narrow for BLAS to run at full speed. It is read
-   once for each element type T. A tile's height and number of vectors are constants where it is
-   inlined, so the loops over it unroll and it stays in registers. */
+/* c = a @ b for matrices on which BLAS does not reach full speed. It is read once for each element
+   type T. A tile's height and number of vectors are constants where it is inlined, so the loops
+   over it unroll and it stays in registers. */
 
 #define LANES ((i8)(VECTOR_BYTES / sizeof(T)))
-#define DEPTH 256 /* of a packed panel of b, which then fits the first cache */
+#define ROOMY (VECTOR_BYTES == 64) /* AVX-512 has 32 registers, where the others have 16 */
+#define TALLEST(vectors) (ROOMY || (vectors) == 1 ? 8 : (vectors) == 2 ? 6 : 4) /* a tile's rows */
+#define DEPTH (ROOMY ? 192 : 256) /* of a packed panel of b, which then fits the first cache */
 #define HEIGHT(T) (768 / (i8)sizeof(T)) /* of a block of a, which then fits the second */
 #define V NAME(vector)
 
@@ -47,12 +49,12 @@ INLINE void NAME(tile)(const int height, const int vectors, int width, i8 rows, 
     }
 }
 
-/* The tiles of one column of c. The tiles of a lie `a_tile` apart. */
+/* The tiles of one column of c. The tiles of a lie `a_tile` apart. `packed` has room for a panel
+   of b. */
 INLINE void NAME(panel)(const int height, const int vectors, int width, int packs, i8 rows,
                         i8 depth, const T *a, i8 a_tile, i8 a_row, i8 a_step, const T *b, i8 b_step,
-                        i8 b_column, T *c, i8 c_row, int adds) {
+                        i8 b_column, T *c, i8 c_row, int adds, T *packed) {
     const int padded = vectors * LANES;
-    T packed[DEPTH * 3 * LANES] __attribute__((aligned(64)));
     if (packs || padded != width) {
         for (i8 k = 0; k < depth; k++) {
             const T *from = b + k * b_step;
@@ -88,15 +90,17 @@ INLINE void NAME(pack_tiles)(const int height, i8 rows, i8 depth, const T *a, i8
    This is for sizes that are all constants. */
 INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, i8 terms, int adds,
                           const T *a, i8 a_row, i8 a_step, const T *b, i8 b_step, i8 b_column, T *c,
-                          i8 c_row) {
+                          i8 c_row, char *scratch) {
     const i8 count = (n + LANES - 1) / LANES;
-    const int vectors = count % 3 == 0 && count % 2 ? 3 : MIN(count, 2), width = vectors * LANES;
-    const int tallest = vectors == 1 ? 8 : vectors == 2 ? 6 : 4;
+    const int takes_three = ROOMY ? count != 4 : count % 3 == 0 && count % 2;
+    const int vectors = MIN(count, 2 + takes_three), width = vectors * LANES;
+    const int tallest = TALLEST(vectors);
     const int tiles = (m + tallest - 1) / tallest, height = (m + tiles - 1) / tiles;
     const int packs = b_column != 1 || (m >= 32 && k * b_step * sizeof(T) > 8192 && b_step > width);
     const int packs_a = a_row == 1 && k * a_step * sizeof(T) > 32768 && n >= 4 * width;
     const i8 blocks = (rows + HEIGHT(T) - 1) / HEIGHT(T), block = (rows + blocks - 1) / blocks;
-    T packed[packs_a ? (HEIGHT(T) + 8) * DEPTH : 1] __attribute__((aligned(64)));
+    T *const panel = __builtin_assume_aligned(scratch, 64), *const packed = panel + DEPTH * 3 * LANES;
+    _Static_assert(DEPTH * (3 * LANES + HEIGHT(T) + 8) * sizeof(T) <= SCRATCH_BYTES, "both fit");
     for (i8 top = 0; top < rows; top += block)
         for (i8 done = 0; done < terms; done += DEPTH) {
             const i8 depth = MIN(DEPTH, terms - done), tall = MIN(block, rows - top);
@@ -107,11 +111,12 @@ INLINE void NAME(product)(const i8 m, const i8 k, const i8 n, i8 rows, i8 terms,
             T *out = c + top * c_row;
             for (i8 j = 0; j < rest; j += width)
                 NAME(panel)(height, vectors, width, packs, tall, depth, left, a_tile, a_row, step,
-                            right + j * b_column, b_step, b_column, out + j, c_row, adds || done);
+                            right + j * b_column, b_step, b_column, out + j, c_row, adds || done,
+                            panel);
             if (n % width)
                 NAME(panel)(height, (n % width + LANES - 1) / LANES, n % width, packs, tall, depth,
                             left, a_tile, a_row, step, right + rest * b_column, b_step, b_column,
-                            out + rest, c_row, adds || done);
+                            out + rest, c_row, adds || done, panel);
         }
 }
 

@@ -13,14 +13,14 @@ import shutil
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from tape.backends.native import blas, disk_cache
+from tape.backends.native import disk_cache
 
 # Nothing here lets the compiler change a result. Contraction is off, so a value that two kernels
 # both compute has the same bits in both, and `x == max(x)` still finds the maximum.
@@ -35,6 +35,12 @@ _GCC_FLAGS = [
     *(f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")),
 ]
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_NATIVE = "-march=native" if _IS_X86 else "-mcpu=native"
+_INSTRUCTIONS = {
+    **{name: f"__{name}__" for name in ("SSE2", "AVX", "AVX2", "FMA", "AVX512F")},
+    "NEON": "__ARM_NEON",
+    "SVE": "__ARM_FEATURE_SVE",
+}
 
 _LOADED: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 
@@ -53,6 +59,7 @@ class Library:
     """A loaded file of kernels. It is unloaded when the last program that uses it dies."""
 
     def __init__(self, binary: bytes) -> None:
+        vector_maths()
         # A private copy, since a change to a file that is loaded would crash the process.
         with tempfile.NamedTemporaryFile(
             prefix="tape-", suffix=".so", dir=disk_cache.folder()
@@ -61,17 +68,15 @@ class Library:
             file.flush()
             self.handle = ctypes.CDLL(file.name)
         weakref.finalize(self, _ctypes.dlclose, self.handle._handle).atexit = False
-        found = blas.find()
-        for name, address in found.routines.items() if found else ():
+
+    def link_blas(self, routines: Mapping[str, int]) -> None:
+        """Fill in the pointer `blas_NAME`, for each routine that it has one for."""
+        for name, address in routines.items():
             with suppress(ValueError):
                 ctypes.c_void_p.in_dll(self.handle, f"blas_{name}").value = address
 
     def address(self, name: str) -> int:
         return ctypes.cast(self.handle[name], ctypes.c_void_p).value or 0
-
-
-HEADS = f"enum {{ OBJECT_HEAD = {object.__basicsize__}, TUPLE_HEAD = {tuple.__basicsize__} }};"
-"""Tells C where an object's own fields begin, and a tuple's items."""
 
 
 @cache
@@ -105,6 +110,13 @@ def _identify(command: tuple[str, ...]) -> Compiler:
     return Compiler(command, done.stdout)
 
 
+def vector_instructions(compiler: Compiler) -> list[str]:
+    """The sets that the compiler may use on this processor, going by the macros that it defines."""
+    command = [*compiler.command, _NATIVE, "-dM", "-E", "-x", "c", os.devnull]
+    macros = subprocess.run(command, capture_output=True, text=True, check=False).stdout.split()
+    return [name for name, macro in _INSTRUCTIONS.items() if macro in macros]
+
+
 @cache
 def processor() -> str:
     """What `-march=native` depends on."""
@@ -116,8 +128,13 @@ def processor() -> str:
 
 @cache
 def vector_maths() -> ctypes.CDLL | None:
+    """glibc's vector functions, loaded so that every kernel finds them.
+
+    The linker cannot be left to do that. Conda's compilers link against an older glibc of their
+    own, which lacks functions that the running one has.
+    """
     with suppress(OSError):
-        return ctypes.CDLL("libmvec.so.1")
+        return ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL)
     return None
 
 
@@ -128,7 +145,7 @@ def has_vector_form(function: str, dtype: str, arity: int) -> bool:
 
 
 def _command(compiler: Compiler, fuses: bool) -> list[str]:
-    flags = [*FLAGS, "-march=native" if _IS_X86 else "-mcpu=native"]
+    flags = [*FLAGS, _NATIVE]
     if not (clang := re.search(r"clang version (\d+)", compiler.version)):
         flags += _GCC_FLAGS + ["-fno-tree-ter"] * fuses  # which spills a product's running sums
     elif _IS_X86 and int(clang[1]) >= 12 and has_vector_form("tan", "f8", 1):

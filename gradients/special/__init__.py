@@ -7,6 +7,7 @@ from tape.gradients.special import (  # noqa: F401 (each registers its rules)
     gamma,
     hypergeometric,
     incomplete,
+    parameters,
 )
 from tape.ops.dispatch import FUNCTIONS
 from tape.ops.special.ufuncs import UFUNCS

@@ -62,6 +62,22 @@ rule(sp.i1e)(lambda g, x, out: ive(g, 1, x, out))
 rule(sp.k0e)(lambda g, x, out: g * (out - sp.k1e(x)))
 rule(sp.k1e)(lambda g, x, out: kve(g, 1, x, out))
 
+
+@rule(sp.struve, wrt="x")
+def struve(g: Array, v: Array, x: Array) -> Array:
+    return g * (_difference(sp.struve, v, x) + _struve_source(v, x))
+
+
+@rule(sp.modstruve, wrt="x")
+def modstruve(g: Array, v: Array, x: Array) -> Array:
+    return g * (_mean(sp.modstruve, v, x) + _struve_source(v, x))
+
+
+def _struve_source(v: Array, x: Array) -> Array:
+    """What the recurrences of Struve's functions add to Bessel's (DLMF 11.4.24, 11.4.26)."""
+    return (x / 2) ** v * sp.rgamma(v + 1.5) / (2 * np.pi**0.5)
+
+
 # Airy's equation is y'' = x y.
 rule(sp.ai)(lambda g, x: g * sp.ai_prime(x))
 rule(sp.bi)(lambda g, x: g * sp.bi_prime(x))

@@ -3,11 +3,11 @@
 import numpy as np
 
 from tape.backends import Array
-from tape.gradients import elementwise
+from tape.gradients.math import elementwise
 from tape.gradients.registry import rule
-from tape.ops.elementwise import keep
+from tape.ops.math.elementwise import keep
+from tape.ops.math.stable import cosine
 from tape.ops.special import ufuncs as sp
-from tape.ops.stable import cosine
 
 rule(sp.expm1)(elementwise.expm1)
 rule(sp.log1p)(elementwise.log1p)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tape.backends import Array
 from tape.gradients.registry import rule
-from tape.ops.elementwise import complex_, keep
+from tape.ops.math.elementwise import complex_, keep
 from tape.ops.special import ufuncs as sp
 
 _PEAK = 2 / math.sqrt(math.pi)  # the slope of erf at 0

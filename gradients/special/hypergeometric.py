@@ -4,7 +4,7 @@ import numpy as np
 
 from tape.backends import Array
 from tape.gradients.registry import rule
-from tape.ops.elementwise import keep
+from tape.ops.math.elementwise import keep
 from tape.ops.special import ufuncs as sp
 
 rule(sp.hyp0f1, wrt="x")(lambda g, b, x: g / b * sp.hyp0f1(b + 1, x))
@@ -25,6 +25,7 @@ def hyperu(g: Array, a: Array, b: Array, x: Array) -> Array:
     return -g * keep(a * sp.hyperu(a + 1, b + 1, x), a != 0)
 
 
+rule(sp.spence)(lambda g, x: -g * sp.hyp2f1(1.0, 1.0, 2.0, 1 - x))  # log(x) / (1 - x)
 rule(sp.exp1)(lambda g, x: -g * np.exp(-x) / x)
 rule(sp.expi)(lambda g, x: g * np.exp(x) / x)
 rule(sp.si)(lambda g, x: g * np.sinc(x / np.pi))

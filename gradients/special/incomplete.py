@@ -5,7 +5,7 @@ import numpy as np
 from tape.backends import Array
 from tape.gradients.registry import rule
 from tape.gradients.special.gamma import psi_rise
-from tape.ops.elementwise import keep
+from tape.ops.math.elementwise import keep
 from tape.ops.special import ufuncs as sp
 from tape.ops.special.tails import beta_tail_moment, gamma_tail_moment
 

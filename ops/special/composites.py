@@ -8,19 +8,19 @@ import numpy as np
 from tape.backends import Array, Shape
 from tape.core.operation import TapeOperation
 from tape.core.tensor import is_inexact
-from tape.ops import stable
 from tape.ops.arrays import asarray, cast, inexact, is_scalar, operand
 from tape.ops.creation import stop_gradient
 from tape.ops.dispatch import (
     FUNCTIONS,
     REFUSALS,
     call_constant,
+    call_for_errors,
     call_unsupported,
     implements,
-    rehearse,
 )
-from tape.ops.elementwise import complex_, keep
-from tape.ops.reductions import axes_of, drop_axes, reduce
+from tape.ops.math import stable
+from tape.ops.math.elementwise import complex_, keep
+from tape.ops.math.reductions import axes_of, drop_axes, reduce
 from tape.ops.special import ufuncs as sp
 from tape.ops.special.ufuncs import special, stands_for
 
@@ -31,6 +31,22 @@ stands_for("gdtr")(lambda a, b, x: sp.gammainc(b, a * _in_domain(x)))
 stands_for("gdtrc")(lambda a, b, x: sp.gammaincc(b, a * _in_domain(x)))
 stands_for("pdtr")(lambda k, m: sp.gammaincc(np.floor(_in_domain(k)) + 1, m))
 stands_for("pdtrc")(lambda k, m: sp.gammainc(np.floor(_in_domain(k)) + 1, m))
+stands_for("gdtrix")(lambda a, b, p: sp.gammaincinv(b, p) / a)
+stands_for("pdtri")(lambda k, y: sp.gammainccinv(np.floor(_in_domain(k)) + 1, y))
+stands_for("jve")(lambda v, x: sp.jv(v, x) * np.exp(-np.abs(x.imag)))
+stands_for("yve")(lambda v, x: sp.yv(v, x) * np.exp(-np.abs(x.imag)))
+stands_for("hankel1e")(lambda v, x: sp.hankel1(v, x) * np.exp(-1j * x))
+stands_for("hankel2e")(lambda v, x: sp.hankel2(v, x) * np.exp(1j * x))
+stands_for("eval_chebyc")(lambda n, x: 2 * sp.chebyt(n, x / 2))
+stands_for("eval_chebys")(lambda n, x: sp.chebyu(n, x / 2))
+stands_for("eval_sh_chebyt")(lambda n, x: sp.chebyt(n, 2 * x - 1))
+stands_for("eval_sh_chebyu")(lambda n, x: sp.chebyu(n, 2 * x - 1))
+stands_for("eval_sh_legendre")(lambda n, x: sp.legendre(n, 2 * x - 1))
+
+
+@stands_for("fdtri")
+def fdtri(dfn: Array, dfd: Array, p: Array) -> Array:
+    return dfd / dfn * sp.betaincinv(dfn / 2, dfd / 2, p) / sp.betainccinv(dfd / 2, dfn / 2, p)
 
 
 def _in_domain(x: Array) -> Array:
@@ -132,7 +148,7 @@ def zeta(x: Any, q: Any = None, out: Any = None) -> Array:
 @implements(special.multigammaln)
 def multigammaln(a: Any, d: Any) -> Array:
     a, d = asarray(a), np.asarray(d)[()]
-    rehearse(special.multigammaln, a, d)
+    call_for_errors(special.multigammaln, a, d)
     halves = (np.arange(d) / 2).astype(np.result_type(a, 1.0))
     return np.sum(sp.gammaln(a[..., None] - halves), -1) + d * (d - 1) / 4 * math.log(math.pi)
 

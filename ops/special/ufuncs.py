@@ -1,5 +1,6 @@
 """SciPy's ufuncs as primitives: SciPy computes every value."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +9,11 @@ import numpy as np
 
 from tape._extras import require
 from tape.backends import Array, Kernel
-from tape.core import shortcuts
+from tape.core.fast import shortcuts
 from tape.core.op import Kind, Op
 from tape.core.operation import TapeOperation, primitive, register
 from tape.ops.dispatch import NO_DERIVATIVE, Function
-from tape.ops.ufuncs import in_loop_dtypes
+from tape.ops.protocols.ufuncs import in_loop_dtypes
 
 special = require("scipy.special", "scipy")
 
@@ -122,6 +123,32 @@ legendre, chebyt, chebyu = _ufuncs("eval_legendre eval_chebyt eval_chebyu", "n x
 hermite, hermitenorm, laguerre = _ufuncs("eval_hermite eval_hermitenorm eval_laguerre", "n x")
 gegenbauer, genlaguerre = _ufuncs("eval_gegenbauer eval_genlaguerre", "n alpha x")
 jacobi = _ufunc("eval_jacobi", "n alpha beta x")
+
+struve, modstruve = _ufuncs("struve modstruve", "v x")
+spence = _ufunc("spence")
+
+
+@primitive(Kind.ELEMENTWISE)
+def analytic(*inputs: Array, function: Function) -> Array:
+    """A function whose every derivative is found as Note [Extrapolated differences] says."""
+    return function(*inputs)
+
+
+for _name in """
+    zetac _riemann_zeta ber bei ker kei berp beip kerp keip agm elliprc elliprd elliprf elliprg
+    elliprj lpmv wright_bessel chndtr nctdtr ncfdtr kolmogorov tklmbda mathieu_a mathieu_b
+    """.split():
+    stands_for(_name)(functools.partial(analytic, function=find(_name)))
+
+
+def _analytic_outputs(name: str) -> None:
+    ufunc: Any = find(name)
+    parts = [lambda *inputs, k=k: ufunc(*inputs)[k] for k in range(ufunc.nout)]
+    stands_for(name)(lambda *inputs: tuple(analytic(*inputs, function=part) for part in parts))
+
+
+for _name in "ellipj itj0y0 iti0k0".split():
+    _analytic_outputs(_name)
 
 _ufunc("gammasgn", kind=Kind.CONSTANT)
 _ufunc("round", kind=Kind.CONSTANT)

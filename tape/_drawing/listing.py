@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tape._summary import first_saved, headline, size_of
 from tape.core.gradient_tape import GradientTape
 from tape.core.tensor import Tensor
+from tape.debug.summary import first_saved, headline, size_of
 
 _FEWEST_ROUNDS, _FEWEST_ROWS = 3, 12
 _MOST_PERIODS = 64
@@ -97,7 +97,7 @@ def _nodes(tape: GradientTape, names: Mapping[int, str]) -> list[Node]:
     # The tape knows a value's shape only from its readers. One with none is in a living Tensor.
     for x in gc.get_objects():
         if issubclass(type(x), Tensor) and tape.tag in getattr(x, "_tags", ()):
-            if x._data is not None:
+            if x._array is not None:
                 shapes.setdefault(x._id, f"{x.dtype} {x.shape}")
     for node in nodes:
         node.shape = ", ".join(shapes[i] for i in node.outputs if i in shapes)

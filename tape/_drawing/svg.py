@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tape._drawing.listing import Fold, Listing, Row
-from tape._summary import counted, in_units, printable
+from tape.debug.summary import counted, in_units, printable
 from tape.errors import TapeError
 
 _ROW, _TOP, _MARGIN, _LANE = 24, 68, 16, 14

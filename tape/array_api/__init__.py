@@ -10,15 +10,16 @@ from typing import Any as _Any
 import numpy as _numpy
 
 import tape.numpy as _np
-from tape._dlpack import from_dlpack as _from_dlpack
 from tape.array_api import fft as fft
 from tape.array_api import linalg as linalg
 from tape.array_api._exports import export as _export
 from tape.array_api._exports import standard as _standard
+from tape.array_api._info import Info as _Info
 from tape.core.tensor import Tensor as _Tensor
+from tape.interop.dlpack import from_dlpack as _from_dlpack
 
 __array_api_version__ = "2024.12"
-__array_namespace_info__ = _numpy.__array_namespace_info__
+__array_namespace_info__ = _Info
 
 e, inf, nan, newaxis, pi = _numpy.e, _numpy.inf, _numpy.nan, None, _numpy.pi
 

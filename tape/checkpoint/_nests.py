@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from tape.backends import Array
 from tape.checkpoint import _format
 from tape.checkpoint._atomic import replacing
 from tape.checkpoint._reader import Reader
-from tape.core import nest as nests
 from tape.core import recording
+from tape.core.checks.interrupts import run_to_completion
+from tape.core.containers import nest as nests
 from tape.core.tensor import Tensor, peek
 from tape.errors import TapeError, describe
 from tape.ops.arrays import is_scalar
@@ -26,10 +28,32 @@ def save(path: str | os.PathLike[str], nest: Any) -> None:
 
     The file is replaced in one step, after its contents are on the disk. If anything fails or the
     process is killed, the previous file is left whole. The next save clears what a killed one left.
+    The new file loads even if another thread changes the arrays meanwhile.
     """
     library, writer = (require(name, "checkpoint") for name in ("safetensors", "safetensors.numpy"))
     _run_eagerly()
     failure = f"Cannot save the checkpoint {os.fspath(path)}"
+    manifest, arrays = _contents(nest, failure)
+
+    def write(draft: Path) -> None:
+        manifest.checksums = {name: _format.checksum(array) for name, array in arrays.items()}
+        writer.save_file(arrays, draft, {_format.KEY: manifest.dumps()})
+
+    try:
+        with replacing(Path(path)) as draft:
+            write(draft)
+            if not _is_intact(draft):
+                # An array changed after its checksum was taken. Copies cost memory, but stay still.
+                arrays = {name: array.copy() for name, array in arrays.items()}
+                write(draft)
+    except (OSError, library.SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or error  # without the name of the draft
+        raise TapeError(f"{failure}: {reason}") from error
+
+
+def _contents(nest: Any, failure: str) -> tuple[_format.Manifest, dict[str, Array]]:
+    """The manifest without its checksums, and the arrays, which may be the nest's own memory."""
+    nest = nests.map_leaves(lambda leaf: leaf, nest)  # another thread may edit the containers
     named, arrays = _named(nest, failure), {}
     manifest = _format.Manifest(nest=_format.outline(nests.rebuild(nest, named)))
     for name, leaf in named.items():
@@ -44,7 +68,7 @@ def save(path: str | os.PathLike[str], nest: Any) -> None:
                     f"{failure}: safetensors cannot hold {name!r}, a {type(leaf).__name__} of "
                     f"{array.dtype}. Convert it to a plain array of a standard numeric dtype."
                 )
-            arrays[name], manifest.checksums[name] = array, _format.checksum(array)
+            arrays[name] = array
         elif isinstance(leaf, np.random.Generator):
             manifest.values[name] = leaf.bit_generator.state
         elif isinstance(leaf, int | float | str):
@@ -54,12 +78,18 @@ def save(path: str | os.PathLike[str], nest: Any) -> None:
                 f"{failure}: {name!r} is a {type(leaf).__name__}, and only arrays, real numbers, "
                 "strings and generators can be saved. For an optimiser, pass its `state`."
             )
+    return manifest, arrays
+
+
+def _is_intact(path: Path) -> bool:
+    """Whether each tensor in a file matches its checksum."""
     try:
-        with replacing(Path(path)) as draft:
-            writer.save_file(arrays, draft, {_format.KEY: manifest.dumps()})
-    except (OSError, library.SafetensorError) as error:
-        reason = getattr(error, "strerror", None) or error  # without the name of the draft
-        raise TapeError(f"{failure}: {reason}") from error
+        with Reader(path) as reader:
+            for name in reader:
+                reader[name]
+    except TapeError:
+        return False
+    return True
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -95,12 +125,19 @@ def restore(path: str | os.PathLike[str], nest: Any) -> None:
             )
             for name, leaf in named.items()
         ]
-    for leaf in named.values():
-        value = values.pop(0)
-        if isinstance(leaf, np.random.Generator):
-            leaf.bit_generator.state = value
-        else:
-            leaf[...] = value
+    pending = deque(zip(named.values(), values, strict=True))
+    values.clear()  # so that each is freed once it has been assigned
+
+    def assign() -> None:
+        while pending:
+            leaf, value = pending[0]
+            if isinstance(leaf, np.random.Generator):
+                leaf.bit_generator.state = value
+            else:
+                leaf[...] = value
+            pending.popleft()
+
+    run_to_completion(assign)
 
 
 def _run_eagerly() -> None:

@@ -1,18 +1,13 @@
-"""`tape.function`. docs/compiler.md is its map; the modules read best in this order.
+"""`tape.function`. docs/compiler.md is its map; the parts read best in this order.
 
-function     choosing between a trace that fits, a new one, and none
-arguments    a call's signature, with the `attributes` of objects
-capture      one run on symbols: `tracer`, with `layouts`, `floats`, `reach` and `randomness`
-graph        what that leaves
-replay       running it through NumPy
-residence    which values are on a device; `device_replay` and `devices` run such a graph
-variant      a trace with its program, and the writes that follow a run
-adjoint      a compiled call as one op on a tape
-
-nodes        the form that the passes work on, with `charts` and `expressions`
-pipeline     the passes: `lowering`, `dead_code`, `inlining`, `grouping`, `chunking`, `kernels`,
-             `bands` and `arena`
-native       C for the result, and the table and runtime that call it
-cuda         the same for a GPU: CUDA C, launched as CUDA graphs
-explain      all of that, in words
+function   chooses between a trace that fits, a new one, and none
+trace/     runs the function once on symbols, and guards the Python state that it read
+rewriting/ makes the function's loops and branches visible to the trace
+loops/     turns each long loop into one op, with its derivatives
+ir/        the graph that a trace leaves, and the nodes that the passes work on
+passes/    lower the graph to nodes, fuse those into kernels, and plan their memory
+codegen/   writes the kernels as C or CUDA C
+runtime/   runs the result, or replays the graph through NumPy
+iteration  `iterate` as such a loop
+explain    describes all of that in words
 """

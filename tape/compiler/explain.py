@@ -6,13 +6,14 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tape.compiler.arguments import Arguments, Counter
-from tape.compiler.bands import Band
-from tape.compiler.graph import Call, Graph
-from tape.compiler.kernels import ACCESSES, Loop
-from tape.compiler.nodes import Node
-from tape.compiler.pipeline import Schedule
-from tape.core import nest
+from tape.compiler.ir.graph import Call, Graph
+from tape.compiler.ir.nodes import Node
+from tape.compiler.passes.kernels import ACCESSES, Loop
+from tape.compiler.passes.pipeline import Schedule
+from tape.compiler.passes.tiling import TiledLoop
+from tape.compiler.trace.arguments import Arguments, Counter
+from tape.core.containers import nest
+from tape.core.containers.adapters import adapter_for
 
 _MOST_LINES = 40
 
@@ -23,7 +24,7 @@ class History:
     def __init__(self) -> None:
         self.count, self.reason, self._last = 0, "", dict[str, str]()
 
-    def note(self, arguments: Arguments, again: bool) -> None:
+    def note(self, arguments: Arguments, again: bool, changed: Sequence[str]) -> None:
         now = dict(_leaves([*enumerate(arguments.args), *arguments.kwargs.items()], "argument "))
         changes = [
             f"{name} was {self._last.get(name, 'absent')} and is {now.get(name, 'absent')}"
@@ -32,6 +33,8 @@ class History:
         ]
         if not self.count:
             self.reason = "it was the first call"
+        elif changed:
+            self.reason = ", ".join(f"`{name}`" for name in changed[:3]) + " changed"
         elif again:
             self.reason = "a guard on a value failed"
         else:
@@ -59,6 +62,8 @@ def _leaves(
 def _described(value: Any) -> str:
     if type(value) in (float, complex, Counter):
         return "int" if type(value) is Counter else type(value).__name__
+    if adapter_for(type(value)):
+        return f"a {type(value).__name__}"
     if not hasattr(value, "flags") or (not value.shape and value.dtype.kind not in "fc"):
         return f"{value!r:.40}"
     flags = value.flags
@@ -73,27 +78,30 @@ def signature(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
     return ", ".join(found[:8] + ["..."] * (len(found) > 8))
 
 
-def report(graph: Graph, schedule: Schedule | None) -> str:
+def report(graph: Graph, schedule: Schedule | None, loops: Sequence[str] = ()) -> str:
     guards = sum(found is not None for found in graph.path)
     lines = [f"Graph: {counted(len(graph.calls), 'op')}, {counted(guards, 'guard')}"]
     lines += _listed([_call(graph, call) for call in graph.calls[:_MOST_LINES]], len(graph.calls))
+    if loops:
+        lines += "", "Loops:", *_listed([*loops[:_MOST_LINES]], len(loops))
     if schedule is None:
         why = f"through {graph.device.name!r}" if graph.device else "since there is no C compiler"
         return "\n".join([*lines, "", f"It is replayed op by op, {why}."])
     native = collections.Counter[Any]()
     host = collections.Counter[str]()
     for item in schedule.order:
-        if isinstance(item, Band):
+        if isinstance(item, TiledLoop):
             native[item.threads, len(item.local), *[step.kernel for step in item.steps]] += 1
         elif type(item.kernel) is Node:
-            host[item.kernel.op] += 1
+            if "loop" not in item.kernel.attr.call.attrs:
+                host[item.kernel.op] += 1
         else:
             native[item.kernel] += 1
     lines += "", f"Kernels: {counted(native.total(), 'call')} of {len(native)}"
     shown = [f"{count} x {_kernel(key)}" for key, count in list(native.items())[:_MOST_LINES]]
     lines += _listed(shown, len(native))
-    plan = schedule.plan
-    lines += "", f"Memory: an arena of {_size(plan.size)}, for {_size(plan.unshared)} of values"
+    memory = schedule.memory
+    lines += "", f"Memory: an arena of {_size(memory.size)}, for {_size(memory.unshared)} of values"
     fallbacks = ", ".join(f"{name} ({count})" for name, count in host.most_common())
     other = f"the ops of {graph.device.name!r}" if graph.device else "NumPy"
     return "\n".join([*lines, "", f"Fell back to {other}: {fallbacks or 'nothing'}"])

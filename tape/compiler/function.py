@@ -4,39 +4,49 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
-import threading
+import os
 import warnings
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
 from tape._variable import MAKES_VARIABLES
+from tape.backends.locks import fork_safe_lock
 from tape.compiler import explain
-from tape.compiler.adjoint import Adjoint, open_tapes, sources_of
-from tape.compiler.arguments import Arguments, Counter
-from tape.compiler.attributes import Attributes
-from tape.compiler.capture import capture
-from tape.compiler.graph import Diverged, Untraceable
-from tape.compiler.native.program import Workspace
-from tape.compiler.tracer import FAILS_LATE
-from tape.compiler.variant import Variant
-from tape.core.recording import frame
+from tape.compiler.ir.graph import Diverged, Unroll, Untraceable
+from tape.compiler.runtime.adjoint import Adjoint, open_tapes, sources_of
+from tape.compiler.runtime.host.program import Workspace
+from tape.compiler.runtime.variant import Variant
+from tape.compiler.trace.arguments import Arguments, Counter
+from tape.compiler.trace.capture import Capture, capture
+from tape.compiler.trace.lifting import Lifting
+from tape.compiler.trace.tracer import FAILS_LATE
+from tape.core.checks import routes
+from tape.core.recording import frame, traceable
+from tape.transforms.pickling import Picklable
 
 MOST_SIGNATURES = 64
 MOST_VARIANTS = 8
+MOST_GUARDED_VARIANTS = 4
+"""After this many traces for one signature, the next ones compile both sides of each branch."""
+MOST_EFFECTS = 2
+"""How many traces in a row may change Python's state. The first calls may be filling caches."""
+WORTHWHILE_CALLS = 20
+"""A trace that served this many calls before the state changed has paid for itself."""
 
 _tick = itertools.count().__next__
 
 
 class Family:
-    """The traces for one signature, which differ in the way that they took at some guard."""
+    """The traces for one signature, which differ in the state they read or the way they took."""
 
-    __slots__ = ("refusal", "traces", "used", "variants")
+    __slots__ = ("calls", "effects", "refusal", "traces", "used", "variants", "wasted")
 
     def __init__(self) -> None:
         self.variants: tuple[Variant, ...] = ()
-        self.traces = 0
+        self.traces = 0  # for the present state
+        self.calls = 0  # that traces have served since the state last changed
+        self.wasted = 0  # changes of state in a row that came too soon for a trace to pay
+        self.effects = 0  # traces in a row that changed the state themselves
         self.refusal: str | None = None
         self.used = _tick()
 
@@ -46,6 +56,9 @@ class Family:
         variants = remaining = self.variants
         while remaining:
             variant = remaining[0]
+            if not variant.guards.hold(arguments):
+                remaining = remaining[1:]
+                continue
             try:
                 outputs = variant.run(arguments)
             except Diverged as failure:
@@ -55,42 +68,52 @@ class Family:
                 continue
             if variant is not variants[0]:
                 self.variants = variant, *[v for v in self.variants if v is not variant]
+            self.calls += 1
             return variant, outputs
         return None
 
+    def note_new_state(self, name: str) -> None:
+        """Refuse to trace for state that keeps changing, but try again at growing intervals."""
+        self.wasted = 1 if self.calls >= WORTHWHILE_CALLS else self.wasted + 1
+        self.traces = self.calls = 0
+        if self.wasted > MOST_VARIANTS and (self.wasted < 64 or self.wasted.bit_count() > 1):
+            raise Untraceable(f"`{name}` keeps changing, and cannot be an input of the trace")
 
-class Function:
+
+class Function(Picklable):
     """What `tape.function` returns."""
+
+    _is_guarded = True
 
     def __init__(self, f: Callable[..., Any]) -> None:
         functools.update_wrapper(self, f, updated=())
-        self._f, self._attributes = f, Attributes(f)
+        self._recipe = functools.partial(Function, f)
+        self._f, self._lifting = f, Lifting()
         self._families: dict[Any, Family] = {}
         self._idle: list[Workspace] = []
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._history = explain.History()
         self._warned: set[str] = set()
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
-        """As the function itself pickles: by name, if this has taken over that name."""
-        module = sys.modules.get(self.__module__)
-        name = getattr(self, "__qualname__", "")
-        named = functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), module)
-        return name if named is self else (Function, (self._f,))  # type: ignore[comparison-overlap]
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         now, reason = frame(), ""
-        try:
-            if not (now.is_active or now.watchful):
-                return self._compiled(self._arguments(args, kwargs))
-            if open_tapes(now):
-                return self._recorded(self._arguments(args, kwargs))
-        except Untraceable as refusal:
-            reason = str(refusal)
-        result = self._f(*args, **kwargs)
+        is_logged = routes.under_way() is not None and now.trace is None  # see Note [Routes]
+        route = routes.next_route() if is_logged else None
+        is_plain = not (now.is_active or now.is_inspected)
+        if route is not False and (is_plain or open_tapes(now)):
+            try:
+                arguments = Arguments(args, kwargs)
+                if route:
+                    arguments.compiled_before = True
+                result = self._compiled(arguments) if is_plain else self._recorded(arguments)
+                if is_logged:
+                    routes.note_route(compiled=True)
+                return result
+            except Untraceable as refusal:
+                reason = str(refusal)
+        if is_logged:
+            routes.note_route(compiled=False)
+        result = traceable(self._f)(*args, **kwargs)
         self._warn(reason)  # only now, so that it does not hide an error of the function's own
         return result
 
@@ -102,8 +125,8 @@ class Function:
         """How a call with these arguments runs. It is traced if need be, but changes nothing."""
         name = getattr(self, "__name__", "function")
         try:
-            arguments = self._arguments(args, kwargs)
-            arguments.rehearsal = True
+            arguments = Arguments(args, kwargs)
+            arguments.dry_run = True
             report = self._run(arguments)[0].report
         except Untraceable as refusal:
             report = f"It runs eagerly, because {str(refusal) or 'a check fails on these values'}."
@@ -111,12 +134,16 @@ class Function:
             [f"{name}({explain.signature(args, kwargs)})", report, str(self._history)]
         )
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        arguments = Arguments(args, kwargs)
-        if arguments.objects:
-            arguments.state = self._attributes.state(arguments.objects)
-            arguments.signature += arguments.state
-        return arguments
+    def export(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Write the function, for the signature of these arguments, to a folder as plain C.
+
+        It is right for every input of that signature, and what would need Python raises a
+        `TapeError` with the line. Variables and closed-over values are stored as they are now. An
+        earlier export in the folder is replaced. `tape.load_function` reads it.
+        """
+        from tape.compiler.export.exporting import export
+
+        export(self._f, folder, args, kwargs)
 
     def _compiled(self, arguments: Arguments) -> Any:
         variant, outputs = self._run(arguments)
@@ -127,11 +154,22 @@ class Function:
         arguments.sources = sources_of(arguments)
         arguments.signature += (arguments.sources.leaves,)
         if (family := self._families.get(arguments.signature)) is not None:
-            family.variants = tuple([v for v in family.variants if v.adjoint.is_current()])
+            family.variants = tuple([v for v in family.variants if v.adjoint.is_current(arguments)])
         variant, outputs = self._run(arguments)
         return variant.adjoint.record(variant, arguments, outputs)
 
     def _run(self, arguments: Arguments) -> tuple[Variant, list[Any]]:
+        try:
+            return self._find_or_trace(arguments)
+        except Unroll as stop:
+            if stop.key in arguments.unrolled:
+                raise
+            # Such calls get traces of their own, so that the others keep the rolled loop.
+            arguments.unrolled = {**arguments.unrolled, stop.key: stop.reason}
+            arguments.signature += (stop.key,)
+        return self._run(arguments)
+
+    def _find_or_trace(self, arguments: Arguments) -> tuple[Variant, list[Any]]:
         family = self._families.get(arguments.signature)
         tried = family and family.variants
         if family is not None and (found := family.run(arguments)):
@@ -140,21 +178,46 @@ class Function:
             family = self._family(arguments.signature)
             if family.variants is not tried and (found := family.run(arguments)):
                 return found  # another thread has just traced it
-            variant = self._trace(family, arguments)
+            captured = self._trace(family, arguments)
             try:
-                outputs = variant.run(arguments)
-            except Diverged as failure:
-                failed = variant.path[failure.check]
-            else:
-                if self._attributes.state(arguments.objects) == arguments.state:
-                    family.variants = variant, *family.variants
-                else:  # no replay would do that again
-                    family.refusal = "it changes an attribute of an argument (use a Variable)"
-                return variant, outputs
-            if failed is None:  # not a guard that rounding decides, but an error to raise
-                family.traces -= 1
-                capture(self._f, arguments, FAILS_LATE)
+                return self._first_run(family, arguments, captured)
+            except Untraceable:
+                captured.watch.undo()  # The eager call will do it again.
+                raise
+
+    def _first_run(
+        self, family: Family, arguments: Arguments, captured: Capture
+    ) -> tuple[Variant, list[Any]]:
+        effects, recorded = captured.watch.effects, bool(frame().recorders)
+        if recorded and (captured.assigned or captured.streams):
+            family.refusal = ""  # the backward pass could not run it again
             raise Untraceable("")
+        family.effects = family.effects + 1 if effects else 0
+        if effects:  # The graph would not repeat them, so it serves this one call at most.
+            reason = f"it changes an attribute or a variable, `{effects[0].name}` (use a Variable)"
+            if family.effects >= MOST_EFFECTS:
+                family.refusal = reason
+            if arguments.dry_run:
+                raise Untraceable(reason)
+            if recorded or captured.watch.changes_arguments():
+                raise Untraceable("")
+        adjoint = Adjoint(self._f, arguments, captured, _Pullback) if recorded else None
+        variant = Variant(captured, self._idle, adjoint)
+        counts = adjoint is None or bool(captured.graph.path)
+        family.traces += counts
+        try:
+            outputs = variant.run(arguments)
+        except Diverged as failure:
+            failed = variant.path[failure.check]
+        else:
+            if not effects:
+                family.variants = variant, *family.variants[: 2 * MOST_VARIANTS]
+            return variant, outputs
+        if failed is None:  # not a guard that rounding decides, but an error to raise
+            family.traces -= 1
+            captured.watch.undo()
+            capture(self._f, arguments, FAILS_LATE).watch.undo()
+        raise Untraceable("")
 
     def _family(self, signature: Any) -> Family:
         families = self._families
@@ -162,30 +225,36 @@ class Function:
             del families[min(families, key=lambda key: families[key].used)]
         return families.setdefault(signature, Family())
 
-    def _trace(self, family: Family, arguments: Arguments) -> Variant:
-        if family.traces >= MOST_VARIANTS and family.refusal is None:
-            family.refusal = (
+    def _trace(self, family: Family, arguments: Arguments) -> Capture:
+        changed = []
+        if family.refusal is None and family.variants:
+            if not any(variant.guards.hold(arguments) for variant in family.variants):
+                changed = family.variants[0].guards.changed()
+                self._lifting.note_changes(changed)
+                family.note_new_state(changed[0].name if changed else "what it closes over")
+        if family.refusal is not None:
+            raise Untraceable(family.refusal)
+        if family.traces >= MOST_VARIANTS and not arguments.compiled_before:
+            raise Untraceable(
                 f"it has taken more than {MOST_VARIANTS} different ways by reading values into "
                 "Python (an `if`, `int`, `float`, `.numpy()`, a mask's count, or a plain array "
                 "that a traced value indexes or is stored in)"
             )
-        if family.refusal is not None:
-            raise Untraceable(family.refusal)
-        self._history.note(arguments, again=bool(family.variants))
+        self._history.note(arguments, bool(family.variants), [record.name for record in changed])
+        arguments.merges_branches = family.traces >= MOST_GUARDED_VARIANTS
+        arguments.is_guarded = self._is_guarded
+        # A tape saves only the arguments, so its backward pass could not have lifted values.
+        arguments.lifting = None if frame().recorders else self._lifting
         try:
-            captured = capture(self._f, arguments)
+            return capture(self._f, arguments)
+        except Unroll:
+            raise
         except Untraceable as refusal:
             if str(refusal) == MAKES_VARIABLES and not family.traces:
                 family.traces += 1  # a first call may set up its state
                 raise Untraceable("") from None
             family.refusal = str(refusal) or None
             raise
-        adjoint = Adjoint(self._f, arguments, captured, Function) if frame().recorders else None
-        if adjoint and (captured.assigned or captured.streams):
-            family.refusal = ""  # the backward pass could not run it again
-            raise Untraceable("")
-        family.traces += adjoint is None or bool(captured.graph.path)
-        return Variant(captured, self._idle, adjoint)
 
     def _warn(self, reason: str) -> None:
         if reason and reason not in self._warned:
@@ -193,3 +262,10 @@ class Function:
             name = getattr(self, "__name__", "a function")
             message = f"tape.function runs {name} eagerly for such calls, because {reason}."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
+class _Pullback(Function):
+    """The backward pass of one trace. It must use the state of that trace, and not the present
+    one, so it has no guards. `Adjoint` checks the state whenever this runs Python."""
+
+    _is_guarded = False

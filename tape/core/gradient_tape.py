@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,10 +13,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tape.backends import LARGE, DType, Shape
+from tape.backends.locks import fork_safe_lock
 from tape.core import recording
 from tape.core.op import Kind, Op
-from tape.core.saved import Journaled, Several, Traced, save
-from tape.core.tensor import Tensor
+from tape.core.saved import Saved, SavedTuple, save
+from tape.core.tensor import Tag, Tensor
 
 # An edge and an entry are made for every op, and a plain tuple is several times cheaper to make
 # than anything with named fields.
@@ -29,21 +29,13 @@ Call: TypeAlias = tuple[Op, Sequence[Edge], Mapping[str, Any], "Detail | None"]
 """The op, its edges and its attributes, and a Detail unless the rules can simply be run."""
 
 Entry: TypeAlias = tuple[Any, Any, Any, Any, Any]
-"""`(None, *call)`, or compactly `(plan, id of x, saved for x, id of y, saved for y)`."""
+"""`(None, *call)`. The fast paths write `(plan, id of x, saved for x, id of y, saved for y)`."""
 
 NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
-ELEMENT: Mapping[str, Any] = MappingProxyType({"window": None})
-"""The attributes of a write to one element of a vector. Its key is with the edges."""
 
 
 def expand(entry: Entry) -> Call:
-    plan, i, for_x, j, for_y = entry
-    if plan is None:
-        return entry[1:]
-    edges = [plan.x.edge(i, for_x)] if i else []
-    if j:
-        edges.append(plan.y.edge(j, for_y))
-    return plan.op, edges, {"key": for_x} if plan.op.view else NO_ATTRS, plan.detail
+    return entry[1:] if entry[0] is None else entry[0].expand(entry)
 
 
 @dataclass(slots=True)
@@ -65,11 +57,11 @@ class Detail:
 
 
 SMALL_CALL, LARGE_CALL = Detail(large=False), Detail(large=True)
-_WRAPPED = (Traced, Journaled, Several)
+_WRITE = Kind.WRITE  # an Enum's attributes are slow
 
 
 class GradientTape(recording.Recorder):
-    """A graph of ids. It never holds a Tensor, so it learns when the program drops one.
+    """A graph of ids. It holds none of the program's Tensors, so it learns when one is dropped.
 
     The usage count of an id is the number of living Tensors with that id plus the number of edges
     that read it. At zero no gradient can reach the id any more, and its producer is forgotten.
@@ -79,21 +71,21 @@ class GradientTape(recording.Recorder):
         super().__init__()
         self.sees_own_backward = sees_own_backward
         self.takes_shortcuts = not sees_own_backward  # shortcuts save no identities
-        self._lock = threading.RLock()  # so that one which an interrupt leaves held is no deadlock
+        self._lock = fork_safe_lock()  # Reentrant, in case an interrupt leaves it held.
         self._readers = 0
         self.clear()
 
     def clear(self) -> None:
         """Forget everything. No existing Tensor is tracked afterwards."""
         self.tag.retire()
-        self.tag = recording.Tag(self)
+        self.tag = Tag(self)
         self.tags, self.dead = (self.tag,), self.tag.dead
         self.usage: dict[int, int] = {}
         self.producers: dict[int, Entry] = {}
-        self.leaves = set()
+        self.leaves, self.missed = set(), set()
         self.pruned: defaultdict[str, int] = defaultdict(int)  # how many of each op were forgotten
         self.device, self.guessed_device = None, False
-        self.bypassed: set[int] = set()  # ids from inside a collapsed stretch
+        self.bypassed: set[int] = set()  # ids that `recompute` has hidden: see `modes/segment.py`
         self.exchanges: list[tuple[int, Tensor]] = []  # see Note [Exchanges]
 
     def watch(self, x: Tensor) -> None:
@@ -120,10 +112,10 @@ class GradientTape(recording.Recorder):
         tag, usage, rules = self.tag, self.usage, op.rules
         keeper = _Keeper(self)
         edges: list[Edge] = []
-        largest = outputs[0]._data.size
+        largest = outputs[0]._array.size
         for position, x in enumerate(inputs):
             if isinstance(x, Tensor):
-                data = x._data
+                data = x._array
                 if data.size > largest:
                     largest = data.size
                 if x._id not in usage:
@@ -135,7 +127,7 @@ class GradientTape(recording.Recorder):
                     edges.append((x._id, data.shape, data.dtype, rule.function, saved))
             elif type(x) is np.ndarray and x.size > largest:
                 largest = x.size
-        special = keeper.wrapped or op.kind is Kind.WRITE
+        special = keeper.wrapped or op.kind is _WRITE
         detail = LARGE_CALL if largest >= LARGE else SMALL_CALL if special else None
         if op.joint is not None:
             detail = Detail(
@@ -186,7 +178,7 @@ class GradientTape(recording.Recorder):
                 work.extend([edge[0] for edge in edges])
 
     @contextmanager
-    def held_still(self) -> Iterator[None]:
+    def pruning_deferred(self) -> Iterator[None]:
         """Prune, and then put off all pruning until the block ends."""
         self.prune()
         with self._lock:
@@ -227,8 +219,9 @@ class _Keeper:
     def keep(self, x: Any) -> Any:
         if type(x) is list:
             self.wrapped = True
-            return Several(map(self.keep, x))
+            return SavedTuple(map(self.keep, x))
         if id(x) not in self.kept:
-            value = self.kept[id(x)] = save(x, self.tape, recording.frame().solo is not self.tape)
-            self.wrapped |= type(value) in _WRAPPED
+            with_id = recording.frame().sole_tape is not self.tape
+            value = self.kept[id(x)] = save(x, self.tape, with_id)
+            self.wrapped |= issubclass(type(value), Saved)
         return self.kept[id(x)]

@@ -20,7 +20,7 @@ from tape.errors import NoGradientError
 
 
 class Kind(IntEnum):
-    """The structure of an op, from which all but its rules follows."""
+    """The structure of an op. Its forward mode and its batching are derived from this."""
 
     ELEMENTWISE = auto()
     """Broadcasts its inputs. Each rule scales `g`, element by element."""
@@ -134,6 +134,11 @@ class Op:
         """Positional parameters are the inputs, and keyword-only ones the attributes."""
         spec = inspect.getfullargspec(function)
         name = function.__name__.rstrip("_")
+        if spec.kwonlydefaults:
+            raise TypeError(
+                f"The attributes of {name} cannot have defaults, since its rules see only what a "
+                "call gives. Put the defaults on a function that calls it."
+            )
         inputs, attrs = tuple(spec.args), tuple(spec.kwonlyargs)
         return cls(name, kind, function, inputs, spec.varargs, attrs, view, stacked)
 

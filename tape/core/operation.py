@@ -1,4 +1,4 @@
-"""`TapeOperation`: the one wrapper through which every op runs."""
+"""`TapeOperation`: the wrapper that runs every op, unless a shortcut in `fast/` takes it."""
 
 from __future__ import annotations
 
@@ -10,16 +10,27 @@ import numpy as np
 from tape.backends import HOST, HOST_TYPES, Array, Kernel, backend_of
 from tape.backends.host.terms import Term
 from tape.backends.protocol import OPS, Traits
-from tape.core import placement, recording, storage
-from tape.core.batched import Batched, Level
+from tape.core import recording
 from tape.core.op import Kind, Op
 from tape.core.table import hooks, ops
-from tape.core.tensor import Tensor, is_inexact, wrap
+from tape.core.tensor import Tensor, device_of, is_inexact, wrap
 
 PRIMITIVES: dict[str, TapeOperation] = {}
 
+NO_KEY: Any = object()  # stands for the key of a view that was not made by indexing
+
 _CONSTANT = Kind.CONSTANT
 _READY = (HOST_TYPES - {np.ndarray}) | {float, int, complex, bool, type(None), Term}
+
+
+class Rewriter:
+    """A back end that has no kernels, and runs each op as other ops. `vmap` is one."""
+
+    since: int
+    """The recorders that were opened before this id see those other ops, and not this one."""
+
+    def run(self, operation: TapeOperation, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
 
 
 class TapeOperation:
@@ -40,7 +51,7 @@ class TapeOperation:
     def __call__(self, /, *inputs: Any, **attrs: Any) -> Any:
         op = self.op
         if op.view and isinstance(inputs[0], Tensor):
-            storage.of(inputs[0])
+            hooks.prepare_view(inputs[0])
         inputs, arrays, backend = unwrap(inputs)
         if backend is None:
             return self.host_kernel(*arrays, **attrs)
@@ -51,7 +62,7 @@ class TapeOperation:
             return outputs
         output = wrap(result)
         if op.view and isinstance(inputs[0], Tensor):
-            storage.link(output, inputs[0], attrs.get("key", storage.NO_KEY))
+            hooks.link_view(output, inputs[0], attrs.get("key", NO_KEY))
         offer(op, inputs, attrs, (output,))
         return output
 
@@ -60,27 +71,27 @@ class TapeOperation:
     ) -> Any:
         if backend is HOST:
             return self.host_kernel(*arrays, **attrs)
-        if type(backend) is Level:
+        if isinstance(backend, Rewriter):
             return backend.run(self, inputs, attrs)
         return backend.kernel(self.op.name, self.op.reference)(*arrays, **attrs)
 
 
 def unwrap(inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Array], Any]:
-    """The inputs with lists made arrays, their data, and the device of the Tensors among them."""
+    """The inputs with lists made arrays, their data, and the back end of the Tensors among them."""
     arrays = []
     backend: Any = None
     for x in inputs:
         if isinstance(x, Tensor):
             if x._storage is not None:
                 x._storage.sync(x)
-            data = x._data
+            data = x._array
             home = HOST if type(data) in HOST_TYPES else backend_of(data)
             if backend is None or backend is home:
                 backend = home
             elif hasattr(backend, "since") or hasattr(home, "since"):
                 backend = max(backend, home, key=_depth)  # the innermost `vmap` or trace
             else:
-                placement.reconcile(inputs)
+                hooks.reconcile_devices(inputs)
                 return unwrap(inputs)
             arrays.append(data)
         elif (
@@ -92,7 +103,7 @@ def unwrap(inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Array], Any]:
         else:
             return unwrap(tuple(y if type(y) in _READY else hooks.asarray(y) for y in inputs))
     if backend is not HOST and backend is not None:
-        inputs = placement.with_plain_moved(inputs, arrays)
+        inputs = hooks.with_plain_moved(inputs, arrays)
     return inputs, arrays, backend
 
 
@@ -105,17 +116,32 @@ def offer(
 ) -> None:
     """Show a call to each active recorder that tracks one of its inputs, outermost first."""
     if op.kind is _CONSTANT:
+        for x in inputs:
+            if isinstance(x, Tensor) and x._tags:
+                hooks.note_decision(op.name, inputs, outputs)
+                break
         return
     frame = recording.frame()
     if tagged := [x for x in inputs if isinstance(x, Tensor) and x._tags]:
         for x in tagged:
-            if frame.sealed or frame.loans or x._tags[-1].recorder() not in frame.recorders:
-                recording.check_unrecorded(x)
+            if (
+                frame.sealed
+                or frame.generator_pauses
+                or x._tags[-1].recorder() not in frame.recorders
+            ):
+                hooks.check_unrecorded(x)
         recorders = [r for r in frame.recorders if sum(map(r.tracks, tagged))]
-        if outputs and type(outputs[0]._data) is Batched:  # the others have seen the physical ops
-            since = outputs[0]._data.backend.since
-            recorders = [r for r in recorders if r.opened_at > since]
+        data: Any = outputs[0]._array if outputs else None
+        if type(data) is not np.ndarray and hasattr(data, "batch"):  # see `Rewriter.since`
+            recorders = [r for r in recorders if r.opened_at > data.backend.since]
         show(recorders, op, inputs, attrs, outputs)
+        if not recorders and recording.OPEN and not frame.quiet:
+            hooks.mark_shared([tag for x in tagged for tag in x._tags], outputs)
+        for recorder in recorders:
+            if recorder.cusps is not None:
+                recorder.cusps.follow(op, inputs, attrs, outputs)
+        if op.name in hooks.after:
+            hooks.after[op.name](outputs[0], inputs)
     if frame.inspector is not None:
         frame.inspector.ran(op, inputs, attrs, outputs)
 
@@ -130,16 +156,18 @@ def show(
     tags = recorders[0].tags if len(recorders) == 1 else tuple([r.tag for r in recorders])
     differentiable = False
     for output in outputs:
-        if is_inexact(output._data.dtype):
+        if is_inexact(output._array.dtype):
             output._tags += tags
             differentiable = True
     if differentiable:
-        data = outputs[0]._data
-        device = None if type(data) in HOST_TYPES else recording.device_of(data)
+        data = outputs[0]._array
+        device = None if type(data) in HOST_TYPES else device_of(data)
         for recorder in recorders:
             if device is not None and recorder.device is None:
                 recorder.device = device
             recorder.record(op, inputs, attrs, outputs)
+    elif recorders:  # such as a conversion to integers
+        hooks.note_decision(op.name, inputs, outputs)
 
 
 def register(operation: TapeOperation) -> TapeOperation:

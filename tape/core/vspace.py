@@ -1,6 +1,6 @@
 """`VSpace`: all arithmetic on gradients, so that no rule mentions broadcasting or dtypes.
 
-A gradient is None (a symbolic zero), an array, `Indexed` or `Masked`.
+A gradient is None (a symbolic zero), an array, `Dense`, `Indexed` or `Masked`.
 
 Note [Masks]
 `where(x > 0, sqrt(x), 0)` hands sqrt a gradient of 0 at x = -1, and 0 * NaN is NaN. So a selection
@@ -12,24 +12,22 @@ that merely came out of arithmetic is not marked: `sqrt(x) ** 2` at 0 stays a lo
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tape.backends import HOST, HOST_TYPES, LARGE, Array, DType, Shape, sweeps
+from tape.backends import HOST, HOST_TYPES, LARGE, Array, DType, Shape, fused_loops
 from tape.backends.halves import FLOAT32
-from tape.core import recording, storage
-from tape.core.batched import sample
-from tape.core.operation import TapeOperation
-from tape.core.placement import device_of
-from tape.core.table import ops
-from tape.core.tensor import Tensor, current, wrap
-from tape.core.window import Window
+from tape.backends.proxy import Proxy
+from tape.core import recording
+from tape.core.table import hooks, ops
+from tape.core.tensor import Tensor, current, device_of, wrap
 
 _BOOL = np.dtype(bool)
-_GLANCE = 128  # elements of a mask, which mostly show that it holds both values
+_LONG_SUM = 8192  # terms, of which a float32 running sum can lose the fourth digit
+_SAMPLE = 128  # elements of a mask, which mostly show that it holds both values
 
 
 class Indexed:
@@ -38,24 +36,11 @@ class Indexed:
     __slots__ = ("indices", "key", "mask", "negated", "values", "window")
 
     def __init__(
-        self, values: Array, key: Any, indices: Sequence[Array] = (), window: Window | None = None
+        self, values: Array, key: Any, indices: Sequence[Array] = (), window: Any = None
     ) -> None:
         self.values, self.key, self.indices, self.window = values, key, indices, window
         self.mask: Array | None = None
         self.negated = False
-
-    def reshaped(self, shape: Shape) -> Array | Dense | Indexed:
-        """Given as many values as `shape` has: densely, if the key only adds or drops axes."""
-        items = self.key if type(self.key) is tuple else (self.key,)
-        if self.indices or self.window or [k for k in items if type(k) is slice and k.step]:
-            return self
-        if self.mask is None and not self.negated:
-            return self.values.reshape(shape)
-        g = Dense(
-            self.values.reshape(shape), None if self.mask is None else self.mask.reshape(shape)
-        )
-        g.negated = self.negated
-        return g
 
 
 class Dense:
@@ -105,7 +90,7 @@ def as_dense(g: Any) -> Dense:
     return g if isinstance(g, Dense) else Dense(g)
 
 
-# Backward knows these two rules by sight.
+# The rules of sums and differences. They have names so that the fast paths can recognise them.
 
 
 def identity(g: Array) -> Array:
@@ -125,10 +110,10 @@ class VSpace:
     def full(self, shape: Shape, dtype: DType, value: Any, beside: Array) -> Array:
         """A new array, on the device of `beside`."""
         if self.recorded and (device := device_of(beside)):
-            return storage.claim(wrap(device.full(shape, dtype, value)))
+            return hooks.claim(wrap(device.full(shape, dtype, value)))
         array = HOST.empty(shape, dtype)
-        sweeps.assign(array, value)
-        return storage.claim(wrap(array)) if self.recorded else array
+        fused_loops.assign(array, value)
+        return hooks.claim(wrap(array)) if self.recorded else array
 
     def zeros(self, shape: Shape, dtype: DType, beside: Array) -> Array:
         return self.full(shape, dtype, 0, beside)
@@ -137,7 +122,7 @@ class VSpace:
         return self.full(shape, dtype, 1, beside)
 
     def clean(self, g: Dense) -> Array:
-        """The values of `g`, with zeros where elements were discarded, but for their sign."""
+        """The values of `g`, with zeros where elements were discarded. `negated` is not applied."""
         if g.dirty:
             g.values, g.dirty, g.owned = ops.keep(g.values, g.mask), False, False
         return g.values
@@ -154,8 +139,8 @@ class VSpace:
         mask = g.mask
         if isinstance(mask, Tensor):
             mask = None if mask._tags else current(mask)
-        if mask is not None and type(mask) in HOST_TYPES and _may_look():
-            if mask.size >= LARGE and 0 < np.count_nonzero(mask.flat[:_GLANCE]) < _GLANCE:
+        if mask is not None and type(mask) in HOST_TYPES and _may_read_masks():
+            if mask.size >= LARGE and 0 < np.count_nonzero(mask.flat[:_SAMPLE]) < _SAMPLE:
                 return g
             kept = np.count_nonzero(mask) if mask.shape else int(mask)
             if kept == mask.size:
@@ -164,18 +149,9 @@ class VSpace:
                 return None
         return g
 
-    def bare(self, g: Any, any_size: bool) -> Array | None:
-        """`g` as a raw array, if nothing else needs to be known of it."""
-        if self.recorded or not isinstance(g, Dense):
-            return None
-        if g.borrowed or g.negated or not (any_size or g.values.size < LARGE):
-            return None
-        whole = g.mask is None or np.count_nonzero(g.mask) == g.mask.size
-        return g.values if whole else None
-
     def project(self, g: Dense, shape: Shape, dtype: DType) -> Dense:
         """`g` as a gradient of an input with this shape and dtype."""
-        data = g.values._data if type(g.values) is Tensor else g.values
+        data = g.values._array if type(g.values) is Tensor else g.values
         if data.shape != shape or (g.mask is not None and g.mask.shape != shape):
             g = self._fit(g.like(g.values), shape)
         if g.values.dtype != dtype:
@@ -184,11 +160,11 @@ class VSpace:
         return g
 
     def _fit(self, g: Dense, shape: Shape) -> Dense:
-        """Sum over the axes along which the input was repeated, and repeat along those it has."""
+        """Sum over the axes along which the input was broadcast, then broadcast to `shape`."""
         if g.mask is not None and g.mask.shape != g.values.shape:
             full = np.broadcast_shapes(g.values.shape, g.mask.shape)
             g.values, g.mask = self.spread(g.values, full), self.spread(g.mask, full)
-        if axes := _stretched_axes(g.values.shape, shape):
+        if axes := stretched_axes(g.values.shape, shape):
             keepdims = axes[-1] >= g.values.ndim - len(shape)
             g.values = ops.sum(self.clean(g), axis=axes, keepdims=keepdims, dtype=_wide(g.values))
             g.mask = None if g.mask is None else g.mask.any(axes, keepdims=keepdims)
@@ -204,7 +180,7 @@ class VSpace:
             return array
         if self.recorded or math.prod(shape) >= LARGE:
             return ops.broadcast_to(array, shape=shape)
-        return _repeated(shape, array)
+        return repeated(shape, array)
 
     def add(self, total: Dense, g: Dense) -> Dense:
         """The sum of two projected gradients, in the memory of one of them if it is ours."""
@@ -215,7 +191,9 @@ class VSpace:
             return total.like(combine(total.values, g.values))
         self.clean(total)
         if g.dirty and total.owned and total.mask is None and not self.recorded:
-            if sweeps.accumulate_where(total.values, g.values, g.mask, combine is ops.subtract):
+            if fused_loops.accumulate_where(
+                total.values, g.values, g.mask, combine is ops.subtract
+            ):
                 return total
         self.clean(g)
         if not total.owned or (self.recorded and not (total.lent or total.borrowed)):
@@ -223,7 +201,7 @@ class VSpace:
             total = total.like(combine(total.values, g.values))
             total.mask, total.owned = mask, bool(total.values.shape)
             return total
-        sweeps.accumulate(total.values, g.values, combine is ops.subtract)
+        fused_loops.accumulate(total.values, g.values, combine is ops.subtract)
         if g.mask is None and not total.borrowed:
             total.mask = None
         elif total.mask is not None:
@@ -235,19 +213,20 @@ class VSpace:
         if g.owned and (order is None or all(_fits(a, order) for a in (g.values, g.mask))):
             return g
         self.clean(g)
-        copy = g.like(self._copy(g.values, order, g.values))
-        copy.mask = None if g.mask is None else self._copy(g.mask, order, g.values)
+        copy = g.like(self.copy(g.values, order, g.values))
+        copy.mask = None if g.mask is None else self.copy(g.mask, order, g.values)
         copy.owned = True
         return copy
 
-    def _copy(self, array: Array, order: Shape | None, beside: Array) -> Array:
+    def copy(self, array: Array, order: Shape | None, beside: Array) -> Array:
+        """A copy that can be written to, even of a scalar."""
         if not array.shape or (self.recorded and not isinstance(array, Tensor)):
             copy = self.zeros(array.shape, array.dtype, beside)
             ops.update(copy, array, key=...)
             array = copy
         return ops.lay_out(array, order=order) if order else ops.copy(array, order="C")
 
-    def nothing(self, shape: Shape, dtype: DType, masked: bool, beside: Array) -> Dense:
+    def empty_buffer(self, shape: Shape, dtype: DType, masked: bool, beside: Array) -> Dense:
         """A buffer for indexed gradients to be added to."""
         if not self.recorded and math.prod(shape) < LARGE:
             return Dense(
@@ -260,7 +239,7 @@ class VSpace:
         """Add `g` to `total`, which is owned, and laid out to fit any window that `g` has."""
         if g.window is None and g.mask is None and not g.indices and not self.recorded:
             if g.values.size >= LARGE:
-                sweeps.accumulate(total.values[g.key], g.values, total.negated != g.negated)
+                fused_loops.accumulate(total.values[g.key], g.values, total.negated != g.negated)
             elif total.negated == g.negated:
                 total.values[g.key] += g.values
             else:
@@ -269,89 +248,47 @@ class VSpace:
                 total.mask[g.key] = True
             return
         values = g.values if total.negated == g.negated else ops.negative(g.values)
-        ops.update_add(total.values, values, *g.indices, window=g.window, key=g.key)
+        if _is_long_sum(total.values, g):
+            wide = np.promote_types(total.values.dtype, np.float64)
+            sums = self.zeros(total.values.shape, wide, values)
+            ops.update_add(sums, ops.astype(values, dtype=wide), *g.indices, window=None, key=g.key)
+            sums = ops.astype(sums, dtype=total.values.dtype)
+            ops.update_add(total.values, sums, window=None, key=...)
+        else:
+            ops.update_add(total.values, values, *g.indices, window=g.window, key=g.key)
         if total.mask is not None:
             write, kept = (ops.update, True) if g.mask is None else (ops.update_add, g.mask)
             write(total.mask, kept, *g.indices, window=g.window, key=g.key)
 
-    def lend(self, total: Dense, view: TapeOperation, attrs: Mapping[str, Any]) -> Dense | None:
-        """The part of the owned `total` that a view op selects, if it can be added to in place."""
-        parts = []
-        for whole in (total.values, total.mask):
-            part = None if whole is None else view(whole, **attrs)
-            if part is not None and not (np.may_share_memory(part, whole) and part.flags.writeable):
-                return None
-            parts.append(part)
-        g = Dense(parts[0], parts[1], owned=True)
-        g.negated = total.negated
-        g.borrowed = total.lent = True
-        return g
 
-    def read(
-        self, g: Dense, window: Window | None, key: Any, indices: Sequence[Array], private: bool
-    ) -> Dense | None:
-        """The elements of `g` at a place; copied if `private`, as `g` is about to change."""
-
-        def at_place(array: Array) -> Array:
-            if window is not None:
-                array = ops.strided(array, window=window)
-            if indices:
-                return ops.gather(array, *indices, key=key)
-            part = array[key]
-            is_view = not isinstance(part, np.generic)
-            return ops.copy(part, order="K") if private and is_view else part
-
-        part = Dense(at_place(self.clean(g)), None if g.mask is None else at_place(g.mask))
-        part.negated = g.negated
-        return part if part.mask is None else self.simplify(part)
-
-    def erase(self, g: Dense, window: Window | None, key: Any, indices: Sequence[Array]) -> Dense:
-        """`g` with the elements at a place discarded, in its own memory if that is ours."""
-        order = window and window.order
-        g = self.own(g, order)
-        if g.mask is None:
-            g.mask = self._copy(self.ones(g.values.shape, _BOOL, g.values), order, g.values)
-        if window is None and not indices:
-            g.values[key], g.mask[key] = 0, False
-        else:
-            ops.update(g.values, 0, *indices, window=window, key=key)
-            ops.update(g.mask, False, *indices, window=window, key=key)
-        return g
+def _is_long_sum(total: Array, g: Indexed) -> bool:
+    """Whether indices repeat so often that a running sum in single precision would drift."""
+    if not g.indices or g.values.size < max(_LONG_SUM, 8 * total.size) or g.window is not None:
+        return False
+    places = math.prod(index.size for index in g.indices)
+    return places >= _LONG_SUM and total.dtype.char in "fF" and not device_of(total)
 
 
-def _may_look() -> bool:
+def _may_read_masks() -> bool:
     return not [r for r in recording.frame().recorders if r.follows_structure]
 
 
 def _fits(array: Array | None, order: Shape) -> bool:
     if array is None:
         return True
-    data = sample(array._data) if isinstance(array, Tensor) else array
+    data = array._array if isinstance(array, Tensor) else array
+    data = data.example() if isinstance(data, Proxy) else data
     return bool(data.transpose(order).flags.c_contiguous)
 
 
-@lru_cache(maxsize=4096)
-def small_fit(given: Shape, shape: Shape, dtype: DType) -> Callable[[Array], Array] | None:
-    """What `project` would do to a plain array, if that is small and it takes one step."""
-    if max(math.prod(given), math.prod(shape)) >= LARGE or dtype.itemsize == 2:
-        return None
-    if given == shape:
-        return identity
-    if not (axes := _stretched_axes(given, shape)):
-        return partial(_repeated, shape) if len(given) <= len(shape) else None
-    keepdims = len(given) == len(shape)
-    total = partial(np.add.reduce, axis=axes, keepdims=keepdims)
-    return total if total(np.zeros(given)).shape == shape else None
-
-
-def _repeated(shape: Shape, array: Array) -> Array:
+def repeated(shape: Shape, array: Array) -> Array:
     full = np.empty(shape, array.dtype)  # three times as fast to make as a broadcast view
     full[...] = array
     return full
 
 
 @lru_cache(maxsize=4096)
-def _stretched_axes(full: Shape, shape: Shape) -> Shape:
+def stretched_axes(full: Shape, shape: Shape) -> Shape:
     """The axes of `full` along which an array of `shape` was repeated."""
     extra = len(full) - len(shape)
     return tuple([i for i, n in enumerate(full) if n != 1 and (i < extra or shape[i - extra] == 1)])
@@ -359,4 +296,4 @@ def _stretched_axes(full: Shape, shape: Shape) -> Shape:
 
 def _wide(values: Array) -> DType | None:
     """A sum of float16 stops growing at 2048, so it is taken in float32."""
-    return FLOAT32 if values.dtype.itemsize == 2 else None
+    return FLOAT32 if values.dtype.itemsize <= 2 else None

@@ -9,7 +9,7 @@ import numpy as np
 import tape.gradients.collectives  # noqa: F401 (attaches the rules)
 from tape.backends import Array, is_half, is_numeric
 from tape.backends.mpi import world
-from tape.core import nest
+from tape.core.containers import nest
 from tape.errors import TapeError, describe
 from tape.ops import collectives
 from tape.ops.arrays import asarray, cast

@@ -7,7 +7,7 @@ from tape.errors import TapeError
 from tape.nn._arguments import real, widened
 from tape.ops import networks
 from tape.ops.arrays import cast
-from tape.ops.elementwise import keep
+from tape.ops.math.elementwise import keep
 
 
 def relu(x: Any) -> Array:

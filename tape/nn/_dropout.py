@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array, Shape
+from tape.core.checks.examples import drawing_from, levels_drawing_from, marker
 from tape.errors import TapeError, describe
 from tape.nn._arguments import check_fraction, is_zero, setting
 from tape.ops.arrays import asarray, cast, operand
-from tape.ops.elementwise import keep
+from tape.ops.creation import stop_gradient
+from tape.ops.math.elementwise import keep
 from tape.ops.networks import draw
 
 
@@ -29,7 +31,11 @@ def dropout(x: Any, rate: Any, rng: np.random.Generator | None, *, training: boo
             "np.random.default_rng(seed), outside the training step, and pass it each time."
         )
     x = cast(x, np.float64) if x.dtype.kind in "biu" else x
-    kept = draw(x, rng=rng, function=_uniform) >= rate
+    like = x
+    if levels := levels_drawing_from(rng):  # each example gets its own mask, even of a shared `x`
+        like = np.where(marker(levels), stop_gradient(x), False)
+    with drawing_from(rng):
+        kept = draw(like, rng=rng, function=_uniform) >= rate
     return keep(x, kept) * setting(1 / (1 - rate + (rate == 1)), x)
 
 

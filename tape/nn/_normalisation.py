@@ -7,12 +7,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tape._variable import Variable
 from tape.backends import Array, DType, Shape
-from tape.core.recording import no_recording
+from tape.core.modes.pauses import no_recording
 from tape.errors import TapeError, describe
 from tape.nn._arguments import check_fraction, setting, widened, with_shape
 from tape.ops.arrays import cast
+from tape.ops.math.reductions import axes_of
 from tape.ops.networks import product_of_three
-from tape.ops.reductions import axes_of
 
 
 def layer_norm(

@@ -11,7 +11,7 @@ from tape.nn import _dropout
 from tape.nn._arguments import check_positions, setting, widened
 from tape.nn._softmax import peak, total
 from tape.ops.arrays import asarray, cast
-from tape.ops.selection import take
+from tape.ops.manipulation.selection import take
 
 
 def embedding(table: Any, indices: Any) -> Array:

@@ -10,8 +10,8 @@ from tape.errors import TapeError, describe
 from tape.nn._arguments import check_fraction, check_positions, is_zero, setting, widened
 from tape.ops.arrays import asarray, cast
 from tape.ops.creation import stop_gradient
-from tape.ops.elementwise import keep
-from tape.ops.selection import take_along_axis
+from tape.ops.manipulation.selection import take_along_axis
+from tape.ops.math.elementwise import keep
 
 
 def peak(x: Array, axis: Any) -> Array:

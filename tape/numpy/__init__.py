@@ -6,8 +6,9 @@ new float or complex array returns a Tensor, and nested lists of Tensors go wher
 
 import numpy as _np
 
-from tape._mirror import mirror as _mirror
-from tape._stand_ins import isscalar as isscalar
+from tape.interop.mirror import mirror as _mirror
+from tape.interop.stand_ins import isscalar as isscalar
+from tape.numpy import _constructors  # noqa: F401 (adds to the table of functions)
 from tape.numpy._index_tricks import *  # noqa: F403
 from tape.numpy._iteration import *  # noqa: F403
 from tape.numpy._vectorize import *  # noqa: F403

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tape._mirror import promote
 from tape.backends import Array
 from tape.errors import TapeError
+from tape.interop.mirror import promote
 from tape.ops.arrays import common_dtype, operand
 from tape.ops.dispatch import holds_tensor
-from tape.ops.ranges import arange, linspace
+from tape.ops.math.ranges import arange, linspace
 
 __all__ = ["c_", "mgrid", "ogrid", "r_"]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tape._mirror import adapt, promote
 from tape.core import recording
-from tape.ops import callbacks
+from tape.interop.mirror import adapt, promote
 from tape.ops.arrays import asarray
 from tape.ops.dispatch import REFUSALS, Function, call_unsupported, holds_tensor
+from tape.ops.protocols import callbacks
 
 __all__ = ["apply_along_axis", "broadcast", "fromiter", "ndenumerate", "nditer", "piecewise"]
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tape._mirror import promote
 from tape.backends import Array, Shape
+from tape.interop.mirror import promote
 from tape.numpy._iteration import may_meet_tensors
 from tape.ops.arrays import asarray
-from tape.ops.callbacks import collect, snapshot
 from tape.ops.dispatch import holds_tensor
+from tape.ops.protocols.callbacks import collect, snapshot
 
 __all__ = ["vectorize"]
 

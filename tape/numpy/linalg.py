@@ -2,6 +2,6 @@
 
 import numpy as _np
 
-from tape._mirror import mirror as _mirror
+from tape.interop.mirror import mirror as _mirror
 
 __getattr__ = _mirror(_np.linalg, globals())

@@ -10,7 +10,10 @@ import numpy as np
 
 from tape._variable import Variable
 from tape.backends import Array, DType, is_half
-from tape.core import nest, recording
+from tape.core import recording
+from tape.core.checks.interrupts import run_to_completion
+from tape.core.containers import nest
+from tape.core.modes.pauses import no_recording
 from tape.core.tensor import Tensor, current
 from tape.errors import GradientLostError, TapeError, describe
 from tape.ops.arrays import asarray, cast
@@ -18,6 +21,8 @@ from tape.ops.values import complain_if
 from tape.optim._arithmetic import beside
 
 Moments: TypeAlias = Sequence[Variable]
+Update: TypeAlias = tuple[Variable, Array, Moments]
+Assignment: TypeAlias = tuple[Variable, Array]
 
 
 class Optimiser:
@@ -68,7 +73,8 @@ class Optimiser:
     def step(self, gradients: Any) -> None:
         """Update each parameter, given a gradient for it in the same nest. None skips it.
 
-        All the gradients are checked before anything changes.
+        All the gradients are checked before anything changes. Ctrl-C leaves the step whole, or
+        not begun.
         """
         given = nest.matching(self._params, gradients, "The gradients of a step")
         named = nest.named_leaves(self._params)
@@ -77,23 +83,60 @@ class Optimiser:
             for (name, p), g, moments in zip(named, given, self._moments, strict=True)
             if g is not None and p.trainable
         ]
-        with recording.no_recording():
-            self._steps.assign_add(1)
-            factors, by_kind = self._factors(), dict[Any, list[Array]]()
-            for p, g, moments in updates:
-                dtype = _working(p)
-                if (kind := (dtype, p.device)) not in by_kind:
-                    by_kind[kind] = [beside(cast(f, np.finfo(dtype).dtype), p) for f in factors]
-                new = self._moved(cast(p, dtype), cast(g, dtype), moments, *by_kind[kind])
-                p.assign(cast(new, p.dtype))
+        self._apply(updates)
 
-    def _factors(self) -> list[Array]:
-        """The scalars of this step, in double precision."""
+    @recording.confined
+    def _apply(self, updates: list[Update]) -> None:
+        with no_recording():
+            step = _Step(self, updates)
+            if recording.frame().trace is None:
+                run_to_completion(step.resume)
+            else:  # a trace changes no Variable, and is thrown away if it is interrupted
+                step.resume()
+
+    def _factors(self, steps: Array) -> list[Array]:
+        """The scalars of the step that has this number, in double precision."""
         raise NotImplementedError
 
-    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> Array:
-        """Update the moments of the parameter `p`, and return its next value."""
+    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> list[Array]:
+        """The next values of the parameter `p` and of its moments. Nothing is assigned."""
         raise NotImplementedError
+
+
+class _Step:
+    """A step that can be resumed after an interrupt at any point.
+
+    The new values for one parameter are computed and kept before any of them is assigned, so
+    repeating either half does no harm. Only one parameter's values are held at a time.
+    """
+
+    def __init__(self, optimiser: Optimiser, updates: list[Update]) -> None:
+        self.optimiser, self.updates = optimiser, updates
+        steps = optimiser._steps + 1
+        self.factors = optimiser._factors(steps)
+        self.cast_factors: dict[Any, list[Array]] = {}
+        self.progress: tuple[int, list[Assignment]] = 0, [(optimiser._steps, steps)]
+        """How many updates have been computed, and the assignments that the last one asks for."""
+
+    def resume(self) -> None:
+        while (done := self._assign()) < len(self.updates):
+            self.progress = done + 1, self._assignments(*self.updates[done])
+
+    def _assign(self) -> int:
+        done, assignments = self.progress
+        for variable, value in assignments:
+            variable.assign(value)
+        self.progress = done, []
+        return done
+
+    def _assignments(self, p: Variable, g: Array, moments: Moments) -> list[Assignment]:
+        dtype = _working(p)
+        if (kind := (dtype, p.device)) not in self.cast_factors:
+            real = np.finfo(dtype).dtype
+            self.cast_factors[kind] = [beside(cast(f, real), p) for f in self.factors]
+        factors = self.cast_factors[kind]
+        new, *rest = self.optimiser._moved(cast(p, dtype), cast(g, dtype), moments, *factors)
+        return [*zip(moments, rest, strict=True), (p, cast(new, p.dtype))]
 
 
 def _working(p: Variable) -> DType:

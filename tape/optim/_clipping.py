@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array, is_half
-from tape.core import nest
+from tape.core.containers import nest
 from tape.errors import TapeError
 from tape.ops.arrays import asarray, cast, operand
-from tape.ops.reductions import root
+from tape.ops.math.reductions import root
 from tape.ops.values import complain_if
 from tape.optim._arithmetic import beside, squared_size
 

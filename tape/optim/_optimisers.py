@@ -41,17 +41,18 @@ class SGD(Optimiser):
         self._momentum, self._nesterov = checked_number(momentum, "momentum", below=1), nesterov
         super().__init__(params, learning_rate, weight_decay, ["velocity"] if momentum else [])
 
-    def _factors(self) -> list[Array]:
+    def _factors(self, steps: Array) -> list[Array]:
         return [self._learning_rate]
 
-    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> Array:
+    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> list[Array]:
         (rate,) = factors
         if self._weight_decay:
             g = g + self._weight_decay * p
-        for velocity in moments:
-            velocity.assign(new := self._momentum * velocity + g)
-            g = g + self._momentum * new if self._nesterov else new
-        return p - rate * g
+        if not moments:
+            return [p - rate * g]
+        velocity = self._momentum * moments[0] + g
+        direction = g + self._momentum * velocity if self._nesterov else velocity
+        return [p - rate * direction, velocity]
 
 
 class Adam(Optimiser):
@@ -81,23 +82,23 @@ class Adam(Optimiser):
         self._eps = checked_number(eps, "eps")
         super().__init__(params, learning_rate, weight_decay, ["mean", "variance"])
 
-    def _factors(self) -> list[Array]:
-        steps = cast(self._steps, np.float64)
+    def _factors(self, steps: Array) -> list[Array]:
+        steps = cast(steps, np.float64)
         rate = beside(cast(self._learning_rate, np.float64), steps)
         first, second = (1 - beta**steps for beta in self._betas)
         # Both corrections for the zero start are moved onto scalars.
         root = np.sqrt(second)
         return [rate * root / first, self._eps * root, 1 - rate * self._weight_decay]
 
-    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> Array:
+    def _moved(self, p: Array, g: Array, moments: Moments, *factors: Array) -> list[Array]:
         (mean, variance), (first, second), (rate, eps, shrink) = moments, self._betas, factors
         if self._weight_decay and self._decays_directly:
             p = shrink * p
         elif self._weight_decay:
             g = g + self._weight_decay * p
-        mean.assign(first * mean + (1 - first) * g)
-        variance.assign(second * variance + (1 - second) * squared_size(g))
-        return p - rate * mean / (np.sqrt(variance) + eps)
+        new_mean = first * mean + (1 - first) * g
+        new_variance = second * variance + (1 - second) * squared_size(g)
+        return [p - rate * new_mean / (np.sqrt(new_variance) + eps), new_mean, new_variance]
 
 
 class AdamW(Adam):

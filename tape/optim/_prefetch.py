@@ -12,7 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from tape.backends import is_numeric
-from tape.core import nest, recording
+from tape.core import recording
+from tape.core.containers import nest
 from tape.core.tensor import Tensor
 from tape.errors import TapeError
 from tape.ops.creation import tensor

@@ -7,8 +7,8 @@ import importlib as _importlib
 import importlib.util as _util
 from typing import Any as _Any
 
-from tape import _mirror  # noqa: F401 (imports the submodules that have no file)
 from tape._extras import require as _require
+from tape.interop import mirror as _mirror  # noqa: F401 (imports the submodules that have no file)
 
 
 def __getattr__(name: str) -> _Any:

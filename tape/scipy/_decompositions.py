@@ -7,11 +7,13 @@ import numpy as np
 import scipy.linalg
 
 from tape.backends import Array
-from tape.ops import linalg, spectral
 from tape.ops.arrays import asarray, cast
+from tape.ops.creation import stop_gradient
 from tape.ops.dispatch import call_constant, call_unsupported, holds_tensor, implements
-from tape.ops.joining import padded
-from tape.ops.norms import norm, scaled_norm
+from tape.ops.linalg import matrices as linalg
+from tape.ops.linalg import spectral
+from tape.ops.linalg.norms import norm, scaled_norm
+from tape.ops.manipulation.joining import padded
 from tape.scipy._checks import operands, square
 from tape.scipy._solvers import cholesky
 
@@ -63,7 +65,23 @@ def eigh(
     if subset_by_index is not None or subset_by_value is not None:
         chosen = _subset(w, subset_by_index, subset_by_value)
         w, v = w[..., chosen], v[..., chosen]
-    return w if eigvals_only else (w, v)
+    if eigvals_only:
+        return w
+    subset = {"subset_by_index": subset_by_index, "subset_by_value": subset_by_value}
+    if (b is not None and driver) or any(bounds is not None for bounds in subset.values()):
+        options = {"lower": lower, "type": type, "driver": driver, "check_finite": False}
+        v = v * signs_to_match(
+            v, call_constant(scipy.linalg.eigh, a, b, **options, **subset)[1], -2
+        )
+    return w, v
+
+
+def signs_to_match(ours: Array, theirs: Array, axis: int) -> Array:
+    """The signs that turn our real vectors along `axis` into those of another LAPACK driver."""
+    if ours.dtype.kind == "c" or ours.shape != theirs.shape:
+        return 1
+    overlaps = np.sum(stop_gradient(ours) * theirs, axis, keepdims=True)
+    return cast(np.where(overlaps < 0, -1, 1), ours.dtype)
 
 
 def _subset(w: Array, by_index: Any, by_value: Any) -> slice:
@@ -129,7 +147,23 @@ def svd(
 ) -> Any:
     (a,) = operands(a, check_finite=check_finite)
     result = spectral.svd_(a, full_matrices, compute_uv)
-    return tuple(result) if compute_uv else result
+    if lapack_driver == "gesdd":
+        return tuple(result) if compute_uv else result
+    theirs = call_constant(
+        scipy.linalg.svd, a, full_matrices, compute_uv, False, False, lapack_driver
+    )
+    if not compute_uv:
+        return result
+    u, s, vh = result
+    if a.dtype.kind == "c":
+        return u, s, vh
+    # Each pair of singular vectors turns together, so that their product is still the matrix.
+    left, right, k = (
+        signs_to_match(u, theirs[0], -2),
+        signs_to_match(vh, theirs[2], -1),
+        s.shape[-1],
+    )
+    return u * left, s, vh * np.concatenate([left[..., :k].mT, right[..., k:, :]], -2)
 
 
 @implements(scipy.linalg.svdvals)

@@ -1,18 +1,20 @@
-"""The convolutions and linear filters of `scipy.signal`."""
+"""The convolutions and filters that `scipy.signal` computes in compiled code."""
 
 from typing import Any
 
 import numpy as np
 import scipy.signal
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
 
-import tape.gradients.filters  # noqa: F401 (registers its rules)
+import tape.gradients.signal.filters  # noqa: F401 (registers its rules)
 from tape.backends import Array, Shape
-from tape.ops import filters
 from tape.ops.arrays import asarray, cast, inexact
 from tape.ops.dispatch import implements
-from tape.ops.elementwise import conj
-from tape.ops.joining import padded
+from tape.ops.manipulation.joining import padded
+from tape.ops.math.elementwise import conj
+from tape.ops.signal import filters
+from tape.scipy._borrowing import PREPARE
 
 _PAD_MODES = {"wrap": "wrap", "circular": "wrap", "symm": "symmetric", "symmetric": "symmetric"}
 
@@ -136,3 +138,84 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
             x, final = x
             finals.append(final)
     return x if zi is None else (x, np.stack(finals))
+
+
+def _normalise(arguments: dict[str, Any]) -> None:
+    """SciPy skips its division by `a[0]` if that is 1, and the derivative would go with it."""
+    b, a = (np.atleast_1d(asarray(arguments[name])) for name in "ba")
+    if a.ndim == 1 and a.size and a[0] == 1:
+        arguments.update(b=b / a[0], a=a / a[0])
+
+
+PREPARE[scipy.signal.lfilter_zi] = _normalise
+if scipy.signal.lfiltic([0, 2], [2], [], [1])[0] == 1:  # Older releases never divide.
+    PREPARE[scipy.signal.lfiltic] = _normalise
+
+
+def _extended(x: Array, margin: int, mode: str, cval: Any) -> Array:
+    """`x` with `margin` more samples at each end of its last axis, in one of `upfirdn`'s modes."""
+    n, margins = x.shape[-1], [(0, 0)] * (x.ndim - 1) + [(margin, margin)]
+    at = np.arange(-margin, n + margin)
+    if mode == "constant":
+        return np.where((at >= 0) & (at < n), np.pad(x, margins), cast(asarray(cval), x.dtype))
+    if mode == "antireflect":
+        return np.pad(x, margins, "reflect", reflect_type="odd")
+    if mode == "antisymmetric":
+        return np.pad(x, margins, "symmetric") * (1 - 2 * (at // n % 2)).astype(np.int8)
+    if mode in ("smooth", "line"):
+        first, last = x[..., 1:2] - x[..., :1], x[..., -1:] - x[..., -2:-1]
+        if mode == "line":
+            first = last = (x[..., -1:] - x[..., :1]) / (n - 1)
+        slopes = first * np.minimum(at, 0) + last * np.maximum(at - n + 1, 0)
+        return np.pad(x, margins, "edge") + cast(slopes, x.dtype)
+    return np.pad(x, margins, mode)  # type: ignore[call-overload]
+
+
+@implements(scipy.signal.upfirdn)
+def upfirdn(
+    h: Any,
+    x: Any,
+    up: int = 1,
+    down: int = 1,
+    axis: int = -1,
+    mode: Any = "constant",
+    cval: Any = 0,
+) -> Array:
+    """In polyphase form: each output reads only the taps that meet a sample, and not a zero."""
+    h, x = asarray(h), np.moveaxis(asarray(x), axis, -1)
+    count = len(scipy.signal.upfirdn(np.ones(h.shape), np.ones(x.shape[-1]), up, down, mode=mode))
+    h, x = (cast(z, np.result_type(h, x, np.float32)) for z in (h, x))
+    up, taps = int(up), -(-len(h) // int(up))
+    newest, phase = np.divmod(np.arange(count) * int(down), up)
+    samples = _extended(x, taps, mode.lower(), cval)[..., newest[:, None] + taps - np.arange(taps)]
+    weights = padded(h, taps * up, 0).reshape(taps, up).T[phase]
+    return np.moveaxis(np.sum(samples * weights, -1), -1, axis)
+
+
+@implements(scipy.signal.sepfir2d)
+def sepfir2d(input: Any, hrow: Any, hcol: Any) -> Array:
+    x, hrow, hcol = asarray(input), asarray(hrow), asarray(hcol)
+    if not len(hrow) % 2 or not len(hcol) % 2:
+        raise ValueError("hrow and hcol must be odd length")
+    return convolve2d(convolve2d(x, hrow[None], "same", "symm"), hcol[:, None], "same", "symm")
+
+
+@implements(scipy.signal.order_filter)
+def order_filter(a: Any, domain: Any, rank: int) -> Array:
+    a, domain = asarray(a), np.asarray(domain) != 0
+    if not all(n % 2 for n in domain.shape):
+        raise ValueError("Each dimension of the domain should have an odd number of elements.")
+    windows = sliding_window_view(np.pad(a, [(n // 2,) * 2 for n in domain.shape]), domain.shape)
+    return np.sort(windows[..., domain], -1)[..., rank]
+
+
+@implements(scipy.signal.medfilt)
+def medfilt(volume: Any, kernel_size: Any = None) -> Array:
+    volume = np.atleast_1d(asarray(volume))
+    domain = np.ones(np.broadcast_to(3 if kernel_size is None else kernel_size, volume.ndim), bool)
+    return order_filter(volume, domain, domain.size // 2)
+
+
+@implements(scipy.signal.medfilt2d)
+def medfilt2d(input: Any, kernel_size: Any = 3) -> Array:
+    return medfilt(input, kernel_size)

@@ -6,12 +6,12 @@ import numpy as np
 import scipy.fft
 from numpy.lib.array_utils import normalize_axis_index
 
-import tape.gradients.cosines  # noqa: F401 (registers its rules)
+import tape.gradients.signal.cosines  # noqa: F401 (registers its rules)
 from tape.backends import Array
-from tape.ops import cosines, fft
 from tape.ops.arrays import asarray
 from tape.ops.dispatch import FUNCTIONS, Function, implements
-from tape.ops.joining import padded
+from tape.ops.manipulation.joining import padded
+from tape.ops.signal import cosines, fft
 
 
 def _as_list(value: Any) -> Any:

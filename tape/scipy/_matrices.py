@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-import tape.gradients.matrix_functions  # noqa: F401 (registers its rules)
+import tape.gradients.linalg.matrix_functions  # noqa: F401 (registers its rules)
 from tape.backends import Array
-from tape.ops import matrix_functions
 from tape.ops.arrays import as_tensor, asarray, inexact
 from tape.ops.dispatch import implements
-from tape.ops.elementwise import conj
-from tape.ops.linalg import check_matrices
+from tape.ops.linalg import matrix_functions
+from tape.ops.linalg.matrices import check_matrices
+from tape.ops.math.elementwise import conj
 
 
 def _matrices(value: Any) -> Array:

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-import tape.gradients.matrix_functions  # noqa: F401 (registers its rules)
+import tape.gradients.linalg.matrix_functions  # noqa: F401 (registers its rules)
 from tape.backends import Array
-from tape.ops import least_squares, linalg, matrix_functions
 from tape.ops.arrays import asarray, cast
-from tape.ops.determinants import det
 from tape.ops.dispatch import call_constant, implements
-from tape.ops.elementwise import conj
-from tape.ops.factors import packed_lu, unit_lower
-from tape.ops.indexing import read
+from tape.ops.linalg import least_squares, matrix_functions
+from tape.ops.linalg import matrices as linalg
+from tape.ops.linalg.determinants import det
+from tape.ops.linalg.factors import packed_lu, unit_lower
+from tape.ops.manipulation.indexing import read
+from tape.ops.math.elementwise import conj
 from tape.scipy._checks import check_system, operands, square
 from tape.scipy._triangular import solve_triangular
 
@@ -271,8 +272,14 @@ def lstsq(
     check_system(linalg.check_matrices(a).mT, b)
     (m, n), rtol = a.shape[-2:], np.finfo(a.dtype).eps if cond is None or cond < 0 else cond
     x, errors, rank, s = least_squares.least_squares(a, b[:, None] if b.ndim == 1 else b, rtol)
+    batch = x.shape[:-2]
     if b.ndim == 1:
         x, errors = x[..., 0], errors[..., 0][()]
     if lapack_driver == "gelsy" or m <= n or not least_squares.has_rank(rank, n):
-        errors = np.zeros_like(x, shape=(*x.shape[: a.ndim - 2], 0))
+        errors = np.zeros_like(x, shape=(*batch, 0))
+    if batch != a.shape[:-2]:
+        rank, s = (
+            np.broadcast_to(rank, batch).copy(),
+            np.broadcast_to(s, (*batch, min(m, n))).copy(),
+        )
     return x, errors, rank, None if lapack_driver == "gelsy" else s

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tape._mirror import promote
-from tape.ops import linalg
+from tape.interop.mirror import promote
+from tape.ops.linalg import matrices as linalg
 from tape.scipy._checks import check_system, operands, square
 
 

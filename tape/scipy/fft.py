@@ -1,7 +1,7 @@
 """`scipy.fft`, with its Fourier, cosine and sine transforms differentiable."""
 
 from tape._extras import require as _require
-from tape._mirror import mirror as _mirror
+from tape.interop.mirror import mirror as _mirror
 
 __getattr__ = _mirror(_require("scipy.fft", "scipy"), globals())
 

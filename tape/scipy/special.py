@@ -2,11 +2,14 @@
 
 from typing import Any as _Any
 
-from tape import _mirror
 from tape.gradients import special as _rules  # noqa: F401 (defines the ops and their rules)
+from tape.interop import mirror as _mirror
 from tape.ops.special import ufuncs as _ufuncs
+from tape.scipy._borrowing import borrow as _borrow
+from tape.scipy._harmonics import sph_harm_y  # noqa: F401
 
 _lookup = _mirror.mirror(_ufuncs.special, globals())
+globals().update(_borrow(_ufuncs.special, "assoc_laguerre diric h1vp h2vp ivp jvp kvp yvp"))
 
 
 def __getattr__(name: str) -> _Any:

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tape._transforms import vjp
-from tape.core import nest, recording, storage
-from tape.core.batched import Batched
-from tape.core.inspection import Inspector, Site, call_stack
+from tape.core import recording
+from tape.core.containers import nest
+from tape.core.modes.batched import Batched
+from tape.core.modes.inspection import Inspector, Site, call_stack
+from tape.core.mutation import storage
 from tape.core.op import Kind, Op
 from tape.core.operation import PRIMITIVES
 from tape.core.tensor import Tensor
 from tape.testing._problem import Function, has_derivative
+from tape.transforms.reverse import vjp
 
 _MOST_CUSTOM, _MOST_BUILT_IN = 32, 2  # calls of one op from one line
 
@@ -62,7 +64,7 @@ class _Log(Inspector):
     ) -> None:
         tensors = {k: x for k, x in enumerate(inputs) if isinstance(x, Tensor)}
         tracked = [k for k, x in tensors.items() if recording.is_tracked(x)]
-        if not tracked or any(type(x._data) is Batched for x in tensors.values()):
+        if not tracked or any(type(x._array) is Batched for x in tensors.values()):
             return  # under vmap, the ops on whole batches are logged
         site, _ = call_stack()
         self.counts[op.name, site] += 1

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array
-from tape.core import nest
-from tape.core.inspection import on_host
-from tape.core.recording import no_recording
+from tape.core.containers import nest
+from tape.core.modes.inspection import on_host
+from tape.core.modes.pauses import no_recording
 from tape.errors import TapeError, describe
 from tape.testing._diagnosis import hint, report
 from tape.testing._judge import Verdict, find_fault

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tape
-from tape._forward import jvp
-from tape._transforms import vjp
-from tape.core import nest
-from tape.core.recording import no_recording
+from tape.core.containers import nest
+from tape.core.modes.pauses import no_recording
 from tape.errors import TapeError, describe
 from tape.testing._blame import suspects
 from tape.testing._diagnosis import hint, report
 from tape.testing._differences import noise, residues, scales
 from tape.testing._judge import Fault, Verdict, find_fault
+from tape.testing._plain_call import compare_with_plain_call
 from tape.testing._power import warn_if_powerless
 from tape.testing._problem import (
     Arguments,
@@ -31,6 +30,8 @@ from tape.testing._problem import (
     numbered,
     products,
 )
+from tape.transforms.forward import jvp
+from tape.transforms.reverse import vjp
 
 _MODES = ("reverse", "forward")
 
@@ -48,7 +49,7 @@ def check_gradients(
     Every float or complex value in the nests `args` is varied, in double precision and on its own
     device. The error says whether a rule is wrong, and which, or whether the function has a kink
     there or is too noisy to judge. A RuntimeWarning names an argument for which a wrong rule could
-    have passed.
+    have passed. The value of `f` under a tape must also be the one that it has on plain arrays.
 
     Args:
         f: Returns an array or a nest of arrays.
@@ -76,6 +77,8 @@ def check_gradients(
         if failure := checker.run(problem, flat, points, order):
             with np.errstate(all="ignore"):
                 lines = _explained(failure, flat, points, arguments.titles, checker)
+            raise AssertionError("\n  ".join(lines))
+        if lines := compare_with_plain_call(f, arguments, problem):
             raise AssertionError("\n  ".join(lines))
         warn_if_powerless(problem, arguments.titles)
 

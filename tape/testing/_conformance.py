@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tape._forward import hvp, jvp
-from tape._transforms import grad, vjp
-from tape._vmap import vmap
 from tape.backends import HOST, backend_named, register_backend
 from tape.backends.protocol import OPS
-from tape.core import nest
+from tape.core.containers import nest
 from tape.core.tensor import Tensor
 from tape.ops.creation import tensor
+from tape.transforms.forward import hvp, jvp
+from tape.transforms.reverse import grad, vjp
+from tape.transforms.vmap import vmap
 
 _DTYPES = "bool int8 uint8 int32 int64 float16 float32 float64 complex64 complex128".split()
 _REPEATS = np.array([2, 0, 2, -1, 2])

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tape._values import as_source
 from tape.backends import HOST, Array
-from tape.core import nest
-from tape.core.inspection import on_host
+from tape.core.containers import nest
+from tape.core.modes.inspection import on_host
 from tape.core.tensor import Tensor, is_inexact, wrap
 from tape.errors import TapeError
 from tape.ops.creation import tensor
+from tape.transforms.derived import derive_again
+from tape.transforms.values import as_source
 
 Function: TypeAlias = Callable[..., Any]
 Vector: TypeAlias = np.typing.NDArray[np.float64]
@@ -157,9 +158,13 @@ class Arguments:
         ]
 
     def replaced(self, values: Sequence[Any]) -> tuple[Any, ...]:
-        given = dict(zip(self.varied, values, strict=True))
+        """The arguments with other values, which are scalars where the originals were."""
+        given = {
+            i: x[()] if np.isscalar(self.leaves[i]) and hasattr(x, "shape") else x
+            for i, x in zip(self.varied, values, strict=True)
+        }
         leaves = [given.get(i, leaf) for i, leaf in enumerate(self.leaves)]
-        return nest.rebuild(self.args, leaves)  # type: ignore[no-any-return]
+        return tuple(derive_again(nest.rebuild(self.args, leaves), given.values(), moved=True))
 
 
 def _parameter_names(f: Function, count: int) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tape._extras import require
-from tape.core.recording import no_recording
+from tape.core.modes.pauses import no_recording
 from tape.errors import TapeError
 from tape.testing._by_hand import plain_problem
 from tape.testing._checker import recorded_problem

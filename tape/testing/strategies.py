@@ -15,7 +15,7 @@ import numpy as np
 
 from tape._extras import require
 from tape.backends import Array, Shape
-from tape.core import nest
+from tape.core.containers import nest
 from tape.errors import TapeError
 
 if TYPE_CHECKING:

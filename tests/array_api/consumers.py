@@ -59,6 +59,6 @@ CASES = {
 @pytest.mark.parametrize("f", CASES.values(), ids=CASES)
 def test_value_and_gradient(f):
     got, expected = tape.vjp(f, X)[0], f(X)
-    for a, b in zip(*map(tape.core.nest.leaves, (got, expected)), strict=True):
+    for a, b in zip(*map(tape.core.containers.nest.leaves, (got, expected)), strict=True):
         assert_allclose(a, b, rtol=1e-12, atol=1e-14)
     check_gradients(f, X)

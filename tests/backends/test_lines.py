@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tape
-from tests.backends.test_sweeps import SHAPES, operand
+from tests.backends.test_fused_loops import SHAPES, operand
 
 
 def check_random_lines(seed, count):

@@ -6,7 +6,7 @@ import pytest
 import tape
 from tape.backends.host.products import matmul
 from tape.testing import check_gradients
-from tests.backends.test_sweeps import operand
+from tests.backends.test_fused_loops import operand
 
 SHAPES = [
     ((3, 1001, 10), (3, 10, 19)),
@@ -22,6 +22,13 @@ SHAPES = [
     ((700,), (3, 700, 300)),
     ((200, 1), (1, 200)),
     ((256, 10), (10, 512)),
+    ((150, 130), (130, 101)),
+    ((403, 397), (397, 211)),
+    ((2, 1, 70, 130), (3, 130, 190)),
+    ((17, 400), (400, 401)),
+    ((701, 400), (400,)),
+    ((1, 400), (400, 701)),
+    ((140_001,), (140_001,)),
 ]
 
 
@@ -56,7 +63,10 @@ def test_gradients(shapes):
 def test_errors_and_infinities_are_numpys():
     x, y = np.ones((50, 100, 10)), np.ones((50, 10, 10))
     x[-1, -1, 0] = np.inf
-    np.testing.assert_array_equal((tape.tensor(x) @ y).numpy(), x @ y)
+    expected = np.full(x.shape, 10.0)
+    expected[-1, -1] = np.inf
+    with np.errstate(invalid="ignore"):  # some BLAS kernels multiply the infinity by their padding
+        np.testing.assert_array_equal((tape.tensor(x) @ y).numpy(), expected)
     with np.errstate(over="raise"), pytest.raises(FloatingPointError, match="overflow"):
         tape.tensor(np.full_like(x, 1e200)) @ (1e200 * y)
     with pytest.raises(ValueError, match="broadcast"):

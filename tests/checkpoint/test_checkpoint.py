@@ -14,7 +14,7 @@ import safetensors.numpy
 
 import tape
 from tape import TapeError, Variable, checkpoint, nn, optim
-from tape.core import nest
+from tape.core.containers import nest
 from tests.checks import assert_close
 
 HERE = Path(__file__).parent

@@ -15,8 +15,8 @@ import numpy as np
 import tape
 import tape.numpy as tnp
 from tape.backends.native import blas
-from tape.compiler import bands, chunking, inlining
-from tape.compiler.lowering import frames
+from tape.compiler.passes import chunking, inlining, tiling
+from tape.compiler.passes.lowering import traversals
 
 # `a`, `b` and `c` are arrays of one shape, or views that broadcast to it.
 ELEMENTWISE = [
@@ -135,17 +135,17 @@ def tuned(rng):
     """Thresholds at which small programs take the ways of large ones."""
     stack = contextlib.ExitStack()
     if rng.random() < 0.7:
-        work, lanes = rng.choice([8, 200]), rng.choice([1, 2, 3])
+        work, tasks = rng.choice([8, 200]), rng.choice([1, 2, 3])
         for module, name, value in [
             *[
-                (bands, "_LARGE_WORK", work),
-                (bands, "_THREAD_WORK", work),
-                (bands, "_LANE_WORK", work),
+                (tiling, "_LARGE_WORK", work),
+                (tiling, "_THREAD_WORK", work),
+                (tiling, "_TASK_WORK", work),
             ],
-            *[(bands, "_TILE_BYTES", rng.choice([8, 200])), (inlining, "_SPILLS_CACHE", 1)],
+            *[(tiling, "_TILE_BYTES", rng.choice([8, 200])), (inlining, "_SPILLS_CACHE", 1)],
             *[(chunking, "_LOOP_OPS", (4, 12)), (chunking, "_SCALAR_OPS", (4, 12))],
-            (frames, "_CROSSES_CACHE", 1),
-            (blas, "threads", lambda: lanes),
+            (traversals, "_CROSSES_CACHE", 1),
+            (blas, "threads", lambda: tasks),
         ]:
             stack.enter_context(mock.patch.object(module, name, value))
     return stack

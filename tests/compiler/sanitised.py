@@ -9,8 +9,8 @@ import sys
 from unittest import mock
 
 from tape.backends import HOST
-from tape.compiler import arena
-from tape.compiler.native import program
+from tape.compiler.passes import arena
+from tape.compiler.runtime.host import program
 from tests.compiler import programs
 
 GAP = 128
@@ -46,7 +46,7 @@ def run(self, inputs, call=program.Program.__call__):
 
 if __name__ == "__main__":
     with (
-        mock.patch.object(arena, "_place", apart),
+        mock.patch.object(arena, "place", apart),
         mock.patch.object(program.Program, "__call__", run),
     ):
         sys.exit(programs.main(*map(int, sys.argv[1:])) > 0)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tape
-from tape.core import nest
+from tape.core.containers import nest
 from tests.op_table import ROWS
 from tests.op_table.rows import Picker
 from tests.op_table.samples import Sample, assert_close, dtypes, inexact, is_array, waves
@@ -16,11 +16,12 @@ from tests.op_table.samples import Sample, assert_close, dtypes, inexact, is_arr
 SEED = int(os.environ.get("SEED", 0))
 TOGETHER = int(os.environ.get("TOGETHER", 12))  # rows in one function, to start the compiler less
 COMMUNICATING = "distributed|all_reduce|all_gather|sendrecv"  # and so run eagerly
+READING_FILES = "^(loadtxt|genfromtxt|fromfile|save|savez|savez_compressed|savetxt)$"
 
 
 def groups(without):
     """Rows that are compiled together, each group with its seed."""
-    rows = [row for row in ROWS if not re.search(without, row.id)]
+    rows = [row for row in ROWS if not re.search(f"{without}|{READING_FILES}", row.id)]
     starts = range(0, len(rows), TOGETHER)
     return [pytest.param(rows[k : k + TOGETHER], SEED + k, id=rows[k].id) for k in starts]
 
@@ -59,3 +60,11 @@ def compare(rows, seed, place=np.asarray):
 @pytest.mark.parametrize(("rows", "seed"), groups(without=f"{COMMUNICATING}|broadcast$"))
 def test_rows(rows, seed):
     compare(rows, seed)
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if re.search(READING_FILES, row.id)], ids=lambda row: row.id
+)
+def test_a_row_that_reads_a_file_runs_eagerly(row):
+    with pytest.warns(RuntimeWarning, match="eagerly.*may give something else in each call"):
+        compare([row], SEED)

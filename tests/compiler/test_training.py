@@ -20,10 +20,15 @@ def traced_once(f):
 
     def counted(*args):
         calls.append(args)
-        assert len(calls) == 1
         return f(*args)
 
-    return tape.function(counted)
+    def call(*args):
+        result = compiled(*args)
+        assert len(calls) == 1
+        return result
+
+    compiled = tape.function(counted)
+    return call
 
 
 def test_every_layer_has_its_eager_value_and_gradient():

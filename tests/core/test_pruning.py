@@ -46,7 +46,7 @@ def test_an_op_that_saved_its_output_is_freed_with_it(t):
 
 def test_only_what_a_rule_names_is_saved(t):
     a = t.watch(np.ones(100)) + 1
-    b, buffer = np.exp(a), weakref.ref(a._data)
+    b, buffer = np.exp(a), weakref.ref(a._array)
     del a
     assert buffer() is None
     assert t.nbytes == b.nbytes
@@ -120,3 +120,19 @@ def test_finished_tapes_leave_nothing_on_their_sources():
     del t
     assert recorder() is None
     assert max(len(x._tags), len(v._tags), len(x._watched_as)) <= 2
+
+
+def test_an_inner_tape_that_has_forgotten_a_saved_value_says_so():
+    x = tape.tensor(1.0)
+    with Tape() as outer:
+        outer.watch(x)
+        with Tape() as inner:
+            inner.watch(x)
+            y = np.sin(np.exp(x)) * np.ones(1)
+            loss = np.sum(y.astype(float))
+            with inner.stop_recording():
+                later = loss * 2
+            del y, loss
+            assert inner.num_ops == 0
+            with pytest.raises(tape.TapeError, match="the inner of two"):
+                outer.gradient(later, x)

@@ -4,10 +4,8 @@ A module is compiled twice: by NVRTC, to show that a card would take it, and by 
 over threads.h, so that the same source runs here on NumPy's memory.
 """
 
-import contextvars
 import ctypes
 import functools
-import itertools
 import re
 import subprocess
 import tempfile
@@ -39,9 +37,13 @@ def cubin(source, *options):
 @functools.cache
 def _library(code, options):
     cubin(code, *options)
+    return on_host(code, "-nostdinc++", "-include", _SHIM)
+
+
+def on_host(code, *options):
     with tempfile.TemporaryDirectory() as folder:
-        flags = "-xc++ -std=c++17 -nostdinc++ -w -shared -fPIC -ffp-contract=off".split()
-        command = ["c++", *flags, "-include", _SHIM, "-", "-o", f"{folder}/kernels.so"]
+        flags = "-xc++ -std=c++17 -w -shared -fPIC -ffp-contract=off".split()
+        command = ["c++", *flags, *options, "-", "-o", f"{folder}/kernels.so"]
         subprocess.run(command, input=code, text=True, check=True)
         return ctypes.CDLL(f"{folder}/kernels.so")
 
@@ -89,17 +91,21 @@ class Graph:
 
 
 class Stream:
-    _numbers = itertools.count()
-
     def __init__(self, non_blocking=False):
-        self.ptr, self.captured = next(self._numbers), None
+        self.ptr, self.captured = id(self), None
 
     def __enter__(self):
-        self._token = _CURRENT.set(self)
-        return self
+        _THREAD.blocks = [*_THREAD.blocks, self]
+        return self.use()
 
     def __exit__(self, *error):
-        _CURRENT.reset(self._token)
+        """Back to the stream of the block outside, whatever `use` had chosen."""
+        _THREAD.blocks = _THREAD.blocks[:-1]
+        _THREAD.blocks[-1].use()
+
+    def use(self):
+        _THREAD.current = self
+        return self
 
     def synchronize(self):
         refuse_in_capture("a wait")
@@ -113,8 +119,16 @@ class Stream:
         return Graph(runs)
 
 
-_CURRENT = contextvars.ContextVar("stream", default=Stream())  # noqa: B039 (there is one)
-current_stream = _CURRENT.get
+class _Streams(threading.local):
+    current = Stream()
+    blocks = (current,)
+
+
+_THREAD = _Streams()
+
+
+def current_stream():
+    return _THREAD.current
 
 
 def refuse_in_capture(what):

@@ -20,7 +20,9 @@ import numpy as np
 import scipy.special
 from cupy._core import _scalar
 
-from tests.devices import launches
+from tape.backends.cuda.corrections import CORRECTIONS
+from tape.backends.host.dlpack import marked
+from tests.devices import formulas, launches
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 state = SimpleNamespace(device=0, cards=2, syncs=0, uploads=0, linalg="ignore")
@@ -70,9 +72,10 @@ class ndarray:  # noqa: N801
     """Not a subclass of NumPy's, which `np.asarray` would unwrap without a word."""
 
     __hash__ = None
+    _by_address = False  # such a view has no `base`
 
     def __init__(self, shape, dtype, memptr, strides):
-        whole = memptr.array
+        whole, self._by_address = memptr.array, True
         assert whole._a.flags.c_contiguous, "the address of a view says nothing of its elements"
         self.device, self._a = (
             whole.device,
@@ -98,7 +101,9 @@ class ndarray:  # noqa: N801
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
-        if not all(isinstance(x, ndarray | np.ndarray | np.generic | int | float) for x in inputs):
+        readable = ndarray | np.ndarray | np.generic | int | float
+        # `map` asks with no Python frame of its own, as CuPy's compiled code does.
+        if not all(map(isinstance, inputs, [readable] * len(inputs))):
             return NotImplemented  # CuPy gives way to a type that it cannot read
         return getattr(cp, ufunc.__name__)(*inputs, **options)
 
@@ -140,7 +145,7 @@ class ndarray:  # noqa: N801
     def __dlpack__(self, **options):
         real_signature(cupy.ndarray.__dlpack__).bind(self, **options)
         state.stream = options.pop("stream")
-        return self._a.__dlpack__(**options)
+        return marked(self._a.__dlpack__(**options), 0)  # CuPy has no read-only arrays
 
     def __dlpack_device__(self):
         return 2, self.device.id
@@ -225,6 +230,7 @@ class ufunc:  # noqa: N801
 
     def __init__(self, original, function):
         self.original, self.function = original, function
+        self.formula = formulas.as_in_cupy(function.__name__, function)
         self.types, self.nin = original.types, original.nin
 
     @functools.cache  # noqa: B019 (they live for ever)
@@ -244,7 +250,7 @@ class ufunc:  # noqa: N801
         if self.function is np.power and outs[0].kind == "i":
             inputs[1] = np.maximum(inputs[1], 0)  # a negative exponent does not raise
         with np.errstate(all="ignore"):
-            results = self.function(*inputs)
+            results = self.formula(*inputs)
             if len(outs) > 1:
                 return new(tuple(r.astype(dtype) for r, dtype in zip(results, outs, strict=True)))
             result = results.astype(outs[0])
@@ -271,6 +277,7 @@ TWINS = {
     "tape_share": lambda x, kept, ties: np.where(kept, np.where(ties, x * x.dtype.type(0.5), x), 0),
     "tape_flag_any": _flag,
     "tape_flag_outside": lambda i, n, flag: _flag((i < -n) | (i >= n), flag),
+    **{f"tape_{name}": functools.partial(formulas.corrected, name) for name in CORRECTIONS},
 }
 """What each of our kernels does. test_kernels.py compiles the real ones."""
 
@@ -295,6 +302,19 @@ class ElementwiseKernel:
         return args[-1]
 
 
+class ReductionKernel:
+    """We have only one."""
+
+    def __init__(self, *source):
+        self.original = cupy.ReductionKernel(*source)
+        assert self.original.name == "tape_dot"
+
+    def __call__(self, x, y, counts, *, axis):
+        assert (y.dtype, counts.dtype) == (x.dtype, bool)
+        with np.errstate(all="ignore"):
+            return new(np.sum(raw(x) * raw(y), axis, x.dtype, where=raw(counts)))
+
+
 @contextlib.contextmanager
 def _setting(name, value):
     before = getattr(state, name)
@@ -307,7 +327,10 @@ def _setting(name, value):
 
 def _upload(x, dtype=None):
     state.uploads += not isinstance(x, ndarray)
-    return new(np.array(raw(x) if isinstance(x, ndarray) else x, dtype), "K")
+    result = new(np.array(raw(x) if isinstance(x, ndarray) else x, dtype), "K")
+    if not result.ndim and not isinstance(x, ndarray) and result._a == 0:
+        result.fill(0)
+    return result
 
 
 def _rubbish(shape, dtype):
@@ -346,6 +369,19 @@ def _matmul(x, y, *, out=None):
     assert out.flags.c_contiguous and not any(np.shares_memory(raw(out), raw(a)) for a in (x, y))
     np.matmul(raw(x), raw(y), raw(out), casting="no")
     return out
+
+
+def _rfft(x, *args):
+    """CuPy copies a view, but only one that has a `base`."""
+    if x._by_address and x.flags.c_contiguous and x.data.ptr % (2 * x.dtype.itemsize):
+        raise RuntimeError("CUFFT_INVALID_VALUE")
+    return _on_card(cupy.fft.rfft, np.fft.rfft)(x, *args)
+
+
+def _convolve(x, y):
+    """By FFT, which CuPy chooses for all floats."""
+    n = len(x) + len(y) - 1
+    return np.fft.irfft(np.fft.rfft(x, n) * np.fft.rfft(y, n), n)
 
 
 def _irfft(x, n, axis, norm):
@@ -391,7 +427,8 @@ def _ufuncs(module, twins):
 
 
 def _from_dlpack(producer):
-    capsule = producer.__dlpack__(stream=1, max_version=(1, 0))
+    assert producer.__dlpack_device__()[0] == 2
+    capsule = marked(producer.__dlpack__(stream=1, max_version=(1, 0)), 0)  # it drops the flags
     return held(np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule)))
 
 
@@ -399,7 +436,7 @@ cp = SimpleNamespace(
     **_ufuncs(cupy, np)
     | {
         name: _on_card(getattr(cupy, name), getattr(np, name))
-        for name in """all any around argsort convolve count_nonzero cumprod cumsum imag isclose
+        for name in """all any around argsort count_nonzero cumprod cumsum imag isclose
         isin isneginf isposinf roll round searchsorted""".split()
     }
     | {
@@ -421,17 +458,19 @@ cp = SimpleNamespace(
             "arange": lambda n, stop=None, step=1, dtype=None: np.arange(n, dtype=dtype),
             "empty": _rubbish,
             "eye": np.eye,
-            "full": lambda shape, value, dtype: np.full(shape, value + 0, dtype),
+            "full": lambda shape, value, dtype: np.full(shape, value, dtype),
             "zeros": np.zeros,
         }.items()
     },
     __version__=cupy.__version__,
     ElementwiseKernel=ElementwiseKernel,
+    ReductionKernel=ReductionKernel,
     RawModule=like(cupy.RawModule)(launches.RawModule),
     array=like(cupy.array)(_upload),
     asarray=like(cupy.asarray)(lambda x: x if isinstance(x, ndarray) else _upload(x)),
     broadcast_to=like(cupy.broadcast_to)(lambda x, shape: held(np.broadcast_to(raw(x), shape))),
     concatenate=_joining("concatenate"),
+    convolve=_on_card(cupy.convolve, _convolve, arrays=2),
     copyto=like(cupy.copyto)(lambda dst, src: np.copyto(raw(dst), raw(src))),
     from_dlpack=_from_dlpack,
     matmul=_matmul,
@@ -450,7 +489,8 @@ cp = SimpleNamespace(
         ),
     ),
     fft=SimpleNamespace(
-        **{n: _on_card(getattr(cupy.fft, n), getattr(np.fft, n)) for n in ("fft", "ifft", "rfft")},
+        **{n: _on_card(getattr(cupy.fft, n), getattr(np.fft, n)) for n in ("fft", "ifft")},
+        rfft=_rfft,
         irfft=_on_card(cupy.fft.irfft, _irfft),
     ),
     linalg=SimpleNamespace(

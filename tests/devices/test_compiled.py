@@ -10,9 +10,9 @@ from hypothesis import settings
 
 import tape
 import tape.numpy as tnp
-from tape.compiler import expressions
-from tape.compiler.cuda import loops
-from tape.core import nest
+from tape.compiler.codegen import expressions
+from tape.compiler.codegen.cuda import loops
+from tape.core.containers import nest
 from tests.compiler import programs
 from tests.devices import launches
 
@@ -238,16 +238,17 @@ def test_a_tape_keeps_its_own_copy_of_a_cupy_argument(gpu, cp):
     assert_same(t.gradient(value, w), tape.grad(loss)(W, X))
 
 
-def test_captured_tensors_are_frozen_and_stay_on_the_device(plugin):
+def test_captured_tensors_are_followed_and_stay_on_the_device(plugin):
     w, bias, x = on("boxes", W, W[0], X)
     compiled = tape.function(lambda x: (x @ w.T + bias + w[3] + W[1], w))
     expected = X @ W.T + W[0] + W[3] + W[1], W
     compiled(x)
-    w[0] += 1
     before, plugin.ran[:] = plugin.copies, []
     results = compiled(x)
     assert plugin.copies == before and plugin.ran.count("matmul") == 1
     assert_same(results, expected)
+    w[...] = 2 * w
+    assert_same(compiled(x), (2 * X @ W.T + W[0] + 2 * W[3] + W[1], 2 * W))
 
 
 def test_a_constant_that_is_written_between_its_uses(device):
@@ -358,3 +359,13 @@ def test_threads_and_streams_do_not_share_a_table(gpu, cp):
     compiled(w, x).numpy()
     with ThreadPoolExecutor(3) as pool:
         assert_same(list(pool.map(run, range(3))), [[float(loss(W * i, X))] * 4 for i in range(3)])
+
+
+def test_a_capture_leaves_the_stream_that_the_user_chose(gpu, cp):
+    default, chosen = cp.cuda.get_current_stream(), cp.cuda.Stream()
+    try:
+        chosen.use()
+        assert "in 1 CUDA graph" in assert_as_eager(tape.grad(loss), *on(gpu, W, X))
+        assert cp.cuda.get_current_stream().ptr == chosen.ptr
+    finally:
+        default.use()

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from collections.abc import Iterable
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,10 +18,10 @@ import tape.numpy as tnp
 import tape.scipy.integrate
 from tape import GradientLostError, Tape, TapeError, Variable, backends
 from tape.backends import cuda, mpi
-from tape.core import saved
+from tape.core.mutation import storage
 from tape.testing import check_backend, check_gradients
 from tests.checks import assert_close
-from tests.core.test_writes_machine import Program, execute
+from tests.core.mutation.test_writes_machine import Program, execute
 
 X = np.array([[1.0, -2.0, 3.0], [0.5, 4.0, -1.0]])
 
@@ -44,11 +45,11 @@ def test_random_programs_of_views_and_writes(gpu, guard, monkeypatch):
             with Tape() as t:
                 ours = execute(self.steps, *t.watch([tape.tensor(x).to(gpu) for x in self.inputs]))
             assert_close(ours, self.plain, 1e-10, 1e-10)
-            expected = tape.core.nest.map_leaves(np.asarray, derivatives("cpu"))
+            expected = tape.core.containers.nest.map_leaves(np.asarray, derivatives("cpu"))
             assert_close(derivatives(gpu), expected, 1e-9, 1e-9)
 
     if guard == "journal":
-        monkeypatch.setattr(saved, "_ALWAYS_COPY", 0)
+        monkeypatch.setattr(storage, "_ALWAYS_COPY", 0)
     run_state_machine_as_test(OnGpu, settings=settings(stateful_step_count=16))
 
 
@@ -146,6 +147,17 @@ def test_no_gradient_is_lost_through_cupy(gpu, cp):
             with pytest.raises(GradientLostError):
                 leave(x)
     assert_close([t.gradient(y, x), plain.get(), cp.exp(x).get()], [X, X, np.exp(X)])
+
+
+def test_type_tests_answer_as_on_the_host_while_cupy_still_gives_way(gpu, cp):
+    plain = cp.array(X)
+
+    def f(x):
+        assert isinstance(x, np.ndarray) and isinstance(x, Iterable) and np.isscalar(x[0, 0])
+        return np.sum(plain * x + np.multiply(plain, x))
+
+    for slope in tape.grad(f), tape.function(tape.grad(f)):
+        assert_close(slope(tape.tensor(X, device=gpu)), 2 * X)
 
 
 def test_constructors_follow_the_recording(gpu):
@@ -306,7 +318,7 @@ def test_mpi_gets_device_memory_only_if_it_can_use_it(gpu, cp, cuda_aware, monke
     world = object.__new__(mpi.MPIWorld)
     vars(world).update(comm=SimpleNamespace(Allreduce=add_twice), _is_cuda_aware=cuda_aware)
     monkeypatch.setattr(mpi.MPIWorld, "_agree", lambda *args: None)
-    total = world.all_reduce(tape.tensor(X, device=gpu).T._data, "a sum")
+    total = world.all_reduce(tape.tensor(X, device=gpu).T._array, "a sum")
     assert total.backend.name == gpu
     assert_close(total, 2 * X.T)
 

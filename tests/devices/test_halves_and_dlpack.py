@@ -9,6 +9,7 @@ from ml_dtypes import bfloat16
 import tape
 import tape.numpy as tnp
 from tape import GradientLostError, Tape, TapeError, Variable
+from tape.backends.host.dlpack import FlagReader
 from tests.checks import assert_close
 from tests.versions import require
 
@@ -175,15 +176,22 @@ def test_an_export_is_a_copy_unless_it_is_asked_not_to_be(device, other):
 
 def test_memory_that_nothing_else_holds_is_lent_where_it_is():
     x = tape.tensor(np.arange(3.0)) * 2
-    address = x._data.ctypes.data
+    address = x._array.ctypes.data
     assert np.from_dlpack(x, copy=False).ctypes.data == address
 
 
-def test_a_read_only_import_stays_so():
-    theirs = np.ones(2)
-    theirs.flags.writeable = False
+def test_a_read_only_import_stays_so(device):
+    theirs = Asking(tape.tensor(np.ones((2, 3)), device=device).T, copy=False)
     with pytest.raises(ValueError, match="read-only"):
         tape.from_dlpack(theirs)[0] = 2
+    tape.from_dlpack(theirs, copy=True)[0] = 2
+
+
+@pytest.mark.parametrize(("copy", "flags"), [(None, 2), (True, 2), (False, 1)])
+def test_an_export_is_marked_as_a_copy_or_as_read_only(device, copy, flags):
+    reader = FlagReader(tape.tensor([1.0, 2.0], device=device))
+    reader.__dlpack__(max_version=(1, 0), copy=copy)
+    assert reader.flags == flags
 
 
 def test_bfloat16_crosses_on_the_host():

@@ -10,16 +10,17 @@ import cupy
 import ml_dtypes
 import numpy as np
 import pytest
-from cupy._core import _carray, _kernel, core
+from cupy._core import _carray, _kernel, _reduction, _scalar, core
 
 from tape.backends import cuda
-from tape.backends.cuda import sources
-from tape.compiler import cuda as compiler
+from tape.backends.cuda import corrections, sources
+from tape.compiler.codegen import cuda as codegen
+from tape.compiler.runtime import cuda as runtime
 from tests.devices import launches, stand_in
 from tests.versions import require
 
 DTYPES = [*map(np.dtype, "?bBhHiIlLefdFD"), np.dtype(ml_dtypes.bfloat16)]
-FOLDERS = [Path(package.__file__).parent for package in (cuda, compiler)]
+FOLDERS = [Path(package.__file__).parent for package in (cuda, codegen, runtime)]
 CODE = "".join(path.read_text() for folder in FOLDERS for path in folder.glob("*.py"))
 
 
@@ -56,6 +57,8 @@ def test_signatures_that_cannot_be_bound_on_each_call():
 
 def source_of(kernel, dtype):
     """What CuPy would generate for vectors. These are private names, so the test extra pins it."""
+    if isinstance(kernel, cupy.ReductionKernel):
+        return source_of_reduction(kernel, dtype)
     given = [dtype if p.dtype is None else np.dtype(p.dtype) for p in kernel.in_params]
     inputs, outputs, types = kernel._decide_params_type(tuple(given), ())
     arrays = [
@@ -64,6 +67,21 @@ def source_of(kernel, dtype):
     indexer = _kernel._ArgInfo(2, _carray.Indexer, None, 1, True, True)
     return _kernel._get_elementwise_kernel_code(
         (*arrays, indexer), types, kernel.params, kernel.operation, f"{kernel.name}_{dtype}", ""
+    )
+
+
+def source_of_reduction(kernel, dtype):
+    arrays = [
+        _kernel._ArgInfo(1, cupy.ndarray, np.dtype(p.dtype or dtype), 1, True, True)
+        for p in kernel.in_params + kernel.out_params
+    ]
+    indexer = _kernel._ArgInfo(2, _carray.Indexer, None, 1, True, True)
+    stride = _kernel._ArgInfo(3, _scalar.CScalar, np.dtype("i"), 0, True, True)
+    return _reduction._ReductionKernel_get_cached_function_code(
+        *(kernel.nin, kernel.nout, kernel._params, (*arrays, indexer, indexer, stride)),
+        *(_kernel._TypeMap((("T", dtype), ("IndexT", np.dtype("i")))), f"{kernel.name}_{dtype}"),
+        *(512, kernel.reduce_type, kernel.identity, kernel.map_expr, kernel.reduce_expr),
+        *(kernel.post_map_expr, kernel.preamble, ()),
     )
 
 
@@ -77,6 +95,11 @@ def test_every_kernel_compiles(dtype):
     if dtype == ml_dtypes.bfloat16:
         require("numpy", "2.1.2", "CuPy has no bfloat16")
     kernels = list(vars(sources.build(cupy)).values())
+    if dtype.char in "fdFD":
+        built = corrections.build(cupy)
+        kernels += [built[n] for n, c in corrections.CORRECTIONS.items() if c.kind == dtype.kind]
+    else:  # halves are widened for a convolution, and bools stay on the host
+        kernels = kernels if dtype.kind in "iu" else kernels[:-1]
     texts = [source_of(kernel, dtype) for kernel in kernels]
     includes = {line for text in texts for line in re.findall(r"^\s*#include.*\n", text, re.M)}
     bodies = [

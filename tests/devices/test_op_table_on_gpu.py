@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import tape
 import tape.numpy as tnp
-from tape.core import nest
+from tape.core.containers import nest
 from tests.devices.conftest import ON_A_CARD
 from tests.op_table import ROWS
 from tests.op_table.rows import Picker

@@ -58,7 +58,35 @@ def test_results_are_arrays_and_plain_tuples(cp):
     x = cp.eye(2)
     assert type(x.sum()) is type(x[0, 0]) is cp.ndarray
     assert type(cp.linalg.slogdet(x)) is tuple
-    assert not np.signbit(cp.full((), -0.0, float).get())
+
+
+def test_only_a_0d_upload_drops_the_sign_of_zero(cp):
+    assert not np.signbit(cp.array(np.array(-0.0)).get())
+    assert np.signbit(cp.full((), -0.0, float).get()) and np.signbit(cp.array([-0.0]).get())
+
+
+def test_some_formulas_are_naive(cp, load):
+    one, special = cp.array([1.0]), load("cupyx.scipy.special")
+    assert cp.floor_divide(one, 0.1).get() == 10
+    assert np.isinf(special.i0e(cp.array([720.0])).get())
+    assert special.pseudo_huber(one, 1e-9).get() == 0
+    assert cp.expm1(cp.array([1e-20 + 0j])).get() == 0
+    assert np.isnan(cp.convolve(cp.array([np.nan, 1, 2, 3]), one).get()).all()
+
+
+def test_a_real_fft_refuses_an_unaligned_view_that_was_made_by_address(cp):
+    x = cp.array(np.arange(9.0))
+    assert cp.fft.rfft(x[1:]).shape == (5,)
+    with pytest.raises(RuntimeError, match="CUFFT_INVALID_VALUE"):
+        cp.fft.rfft(cp.ndarray((8,), x.dtype, x.data + 8, (8,)))
+
+
+def test_leaving_a_block_forgets_a_stream_that_was_chosen_by_use(cp):
+    default = cp.cuda.get_current_stream()
+    cp.cuda.Stream().use()
+    with cp.cuda.Stream():
+        pass
+    assert cp.cuda.get_current_stream().ptr == default.ptr
 
 
 def test_a_view_can_be_made_by_address(cp):

@@ -6,7 +6,7 @@ import pytest
 
 import tape
 from tape import Variable, checkpoint, nn, optim
-from tape.core import nest
+from tape.core.containers import nest
 from tests.checks import assert_close
 
 RNG = np.random.default_rng(0)

@@ -18,12 +18,12 @@ from unittest import mock
 
 import tests.conftest  # noqa: F401 (the examples that CI draws)
 from tape import NoGradientError
-from tape.core import shortcuts
+from tape.core.fast import shortcuts
 from tape.core.operation import PRIMITIVES
 from tape.core.vspace import Dense, Indexed
-from tests import test_op_table
 from tests.op_table import ROWS
-from tests.ops import test_spectral
+from tests.ops import test_op_table
+from tests.ops.linalg import test_spectral
 
 # These rules give None or zero by design, so no factor changes them.
 ALWAYS_ZERO = """copysign.y heaviside.x nextafter.y valid_to_order.x packed_lu.value complement.rest

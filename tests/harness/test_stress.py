@@ -139,7 +139,9 @@ def test_a_generators_pause_may_outlast_a_tape_and_end_under_another():
             assert next(source, None) is None
             y = y + x
         assert_close(t.gradient(y, x), 3)
-        assert not (recording.is_active() or recording.frame().quiet or recording.frame().loans)
+        assert not (
+            recording.is_active() or recording.frame().quiet or recording.frame().generator_pauses
+        )
 
 
 def test_a_pause_may_be_part_of_a_generator_or_of_a_context_manager():
@@ -256,7 +258,7 @@ def test_an_error_in_a_rule_frees_the_tape():
     with Tape() as t:
         x = t.watch(np.ones(5))
         hidden = np.exp(x)
-        saved, y = weakref.ref(hidden._data), failing(hidden).sum()
+        saved, y = weakref.ref(hidden._array), failing(hidden).sum()
     del hidden
     with pytest.raises(ZeroDivisionError):
         t.gradient(y, x)
@@ -289,7 +291,7 @@ def test_many_tapes_take_no_more_memory_without_the_cycle_collector():
 
 def child_gradient(v, connection):
     drivers.find.cache_clear()  # so that finding one takes the lock again
-    drivers.find("sweep")
+    drivers.find("run_fused_loop")
     large = tape.grad(lambda x: np.sum(np.exp(x) * x))(np.zeros(50_000))
     connection.send((with_a_tape(v).numpy(), large.sum()))
 

@@ -194,7 +194,7 @@ def test_other_distributions_refuse_tracked_parameters(stream, draw):
         assert_array_equal(draw(stream(tnp), tape.stop_gradient(x)), expected)
 
 
-def test_under_vmap_all_examples_share_one_draw(stream):
+def test_under_vmap_a_stream_that_is_seeded_inside_repeats_itself(stream):
     def f(scale):
         rng = stream(tnp)
         noise = rng.standard_normal(3)

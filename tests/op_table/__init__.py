@@ -5,7 +5,7 @@ import pkgutil
 
 ROWS = [
     row
-    for module in pkgutil.iter_modules(__path__)
-    if module.name not in ("rows", "samples")
-    for row in importlib.import_module(f"{__name__}.{module.name}").ROWS
+    for module in pkgutil.walk_packages(__path__, f"{__name__}.")
+    if not module.ispkg and not module.name.endswith((".rows", ".samples"))
+    for row in importlib.import_module(module.name).ROWS
 ]

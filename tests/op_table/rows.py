@@ -53,7 +53,7 @@ class Row:
     def id(self):
         f = (self.covers or [self.f])[0]
         module = (getattr(f, "__module__", None) or "").split(".")[1:2]
-        return self.name or ".".join([*module, f.__name__])
+        return self.name or (f.op.name if hasattr(f, "op") else ".".join([*module, f.__name__]))
 
 
 class Picker:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import tape
-from tape.core import nest
+from tape.core.containers import nest
 from tests.op_table.rows import Input
 
 # How to store an array, and the view of that storage which shows it again.

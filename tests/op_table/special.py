@@ -16,7 +16,7 @@ HOLOMORPHIC = {
 REAL = {
     (ANY,): "expit log_expit exp2 exp10 exprel cosm1 sindg cosdg tandg j0 j1 i0 i1 i0e i1e "
     "gammasgn round softplus",
-    (POSITIVE,): "gammaln entr cbrt cotdg y0 y1 k0 k1 k0e k1e ellipkm1 factorial",
+    (POSITIVE,): "gammaln entr cbrt cotdg y0 y1 k0 k1 k0e k1e ellipkm1 factorial spence ber",
     (UNIT,): "erfinv ellipk ellipe",
     (PROBABILITY,): "logit ndtri erfcinv",
     ((-3.0, -0.1),): "ndtri_exp",
@@ -31,7 +31,7 @@ REAL = {
     (POSITIVE, POSITIVE, PROBABILITY): "betainc betaincc",
     ((1.0, 4.0), (1.0, 4.0), PROBABILITY): "betaincinv betainccinv",
     (POSITIVE, POSITIVE, POSITIVE): "gdtr gdtrc fdtr fdtrc voigt_profile",
-    (ORDER, POSITIVE): "ive zeta",
+    (ORDER, POSITIVE): "ive zeta struve modstruve",
     (ORDER, ORDER, POSITIVE): "hyp1f1 hyperu",
     (ORDER, ORDER, ORDER, (-0.7, 0.7)): "hyp2f1",
     (WHOLE, POSITIVE): "yn kn expn polygamma spherical_jn spherical_yn spherical_in spherical_kn",

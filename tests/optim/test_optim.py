@@ -8,7 +8,7 @@ import pytest
 
 import tape
 from tape import TapeError, Variable, optim
-from tape.core import nest
+from tape.core.containers import nest
 from tape.testing import check_gradients
 from tests.checks import assert_close
 

@@ -16,10 +16,10 @@ LISTED = """
 """.split()
 MIRRORS = """
     numpy numpy.linalg numpy.polynomial numpy.random scipy scipy.fft scipy.integrate scipy.linalg
-    scipy.signal scipy.sparse scipy.sparse.linalg scipy.stats
+    scipy.optimize scipy.signal scipy.sparse scipy.sparse.linalg scipy.stats
 """.split()
 STANDARD = ["tape.array_api", "tape.array_api.fft", "tape.array_api.linalg"]
-HOUSEKEEPING = {"__annotate_func__", "__del__", "__init__", "__new__", "__subclasshook__"}
+HOUSEKEEPING = set("__annotate_func__ __class__ __del__ __init__ __new__ __subclasshook__".split())
 
 
 def is_ours(function):
@@ -42,7 +42,7 @@ def members(name, cls):
         if not owner.__module__.startswith("tape"):
             continue
         if member.startswith("__") and member != "__call__":
-            if callable(value):
+            if callable(value) or isinstance(value, property):
                 yield f"{name}.{member}"
         elif member[0] != "_" or member == "__call__":
             if isinstance(value, property):

@@ -64,18 +64,25 @@ def test_a_stiff_nonlinear_system_matches_finite_differences():
     assert_close(ours, (tight[1] - tight[0]) / 2e-4, 1e-4)
 
 
-def test_what_has_no_derivative_here_raises():
-    def slope(t, y):
-        return y * y
+def test_a_solution_that_blows_up_raises():
+    with pytest.raises(tape.TapeError, match="solve_ivp failed"):
+        tape.grad(lambda p: solve_ivp(lambda t, y: y * y, (0, 2), [p]).y[0, -1])(1.0)
 
-    for error, f in [
-        (tape.NoGradientError, lambda p: solve_ivp(slope, (0, 0.5), [p], events=lambda t, y: y[0])),
-        (tape.GradientLostError, lambda p: solve_ivp(slope, (0, p), [0.1])),
-        (tape.GradientLostError, lambda p: odeint(slope, 0.1, p * TIMES)),
-        (tape.TapeError, lambda p: solve_ivp(slope, (0, 2), [p])),
-    ]:
-        with pytest.raises(error):
-            tape.grad(f)(1.0)
+
+@pytest.mark.parametrize("method", ["RK45", "Radau", "odeint"])
+def test_start_end_and_output_times_have_derivatives(method):
+    weights = np.arange(1.0, 5)
+    ours = tape.grad(lambda t: weights @ decay(2.0, 1.5, 0.7, method, t))(TIMES)
+    assert_close(ours, tape.grad(lambda t: weights @ exact(2.0, 1.5, 0.7, t))(TIMES), 1e-5)
+
+
+def test_the_ends_of_the_span_have_second_derivatives():
+    def final(span):
+        return solve_ivp(lambda t, y: -t * y, span, [1.0], rtol=1e-8).y[0, -1]
+
+    span = np.array([0.4, 1.3])
+    expected = tape.hessian(lambda s: np.exp((s[0] ** 2 - s[1] ** 2) / 2))(span)
+    assert_close(tape.hessian(final)(span), expected, 1e-5)
 
 
 @pytest.mark.parametrize("method", ["RK45", "Radau"])
@@ -94,14 +101,3 @@ def test_a_short_pulse_that_the_solver_found_is_not_missed():
         ]
 
     assert_close(tape.value_and_grad(dose)(1.0), ((np.pi / 10) ** 0.5,) * 2, 1e-5)
-
-
-def test_a_jump_in_time_is_fine_and_one_in_the_state_is_loud():
-    def final(p, switch):
-        return solve_ivp(lambda t, y: np.where(switch(t, y), p, 3.0), (0, 2), [0.0], rtol=1e-8).y[
-            0, -1
-        ]
-
-    assert_close(tape.grad(final)(1.0, lambda t, y: t < 1), 1, 1e-4)
-    with pytest.raises(tape.NoGradientError, match="jumps"):
-        tape.grad(final)(1.0, lambda t, y: y < 1)

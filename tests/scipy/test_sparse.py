@@ -5,10 +5,10 @@ import scipy.sparse
 import tape
 import tape.numpy as tnp
 from tape.scipy import sparse
-from tape.scipy.sparse.linalg import splu, spsolve
+from tape.scipy.sparse.linalg import spsolve
 from tape.testing import check_gradients
 from tests.checks import assert_close
-from tests.op_table.sparse import KINDS, USES, use
+from tests.op_table.linalg.sparse import KINDS, USES, use
 
 DENSE = np.array([[2.0, 0, 1], [0, 3, 0], [4, 0, 5]])
 
@@ -69,8 +69,8 @@ def test_compliance_of_an_assembled_bar_with_a_fixed_end():
 def test_constants_made_while_recording_are_scipys_own():
     def loss(x):
         a = sparse.diags_array([tnp.ones(2), tnp.ones(1)], offsets=[0, 1], format="csc")
-        assert type(a) is scipy.sparse.csc_array
-        return splu(a).solve(np.ones(2)) @ (a @ x)
+        assert isinstance(a, scipy.sparse.csc_array)
+        return scipy.sparse.linalg.splu(a).solve(np.ones(2)) @ (a @ x)
 
     assert_close(tape.grad(loss)(np.ones(2)), [0, 1])
 

@@ -14,7 +14,7 @@ from scipy import special
 import tape
 import tape.scipy.special as ours
 from tape.testing import check_gradients
-from tests.ops.test_elementwise import slope
+from tests.ops.math.test_elementwise import slope
 from tests.versions import is_before, require
 
 ROOT_PI, EULER = np.sqrt(pi), np.euler_gamma
@@ -149,16 +149,18 @@ def test_keywords_methods_and_lists():
 
 
 def test_what_has_no_rule_is_loud():
-    with pytest.raises(tape.NoGradientError, match="rule for its argument 'v'"):
-        tape.grad(special.jv)(1.0, 2.0)
-    with pytest.raises(tape.NoGradientError, match="struve"):
-        tape.grad(special.struve, 1)(1.0, 2.0)
+    with pytest.raises(tape.NoGradientError, match="rule for its argument 'n'"):
+        tape.grad(special.expn)(1.0, 2.0)
+    with pytest.raises(tape.NoGradientError, match="smirnov"):
+        tape.grad(special.smirnov, 1)(3, 0.2)
     with pytest.raises(tape.NoGradientError, match="For a complex z"):
         tape.grad(lambda z: special.ive(1, z).real)(1j)
 
 
 def test_without_tensors_it_is_scipy():
-    assert all(getattr(ours, name) == getattr(special, name) for name in special.__all__)
+    differing = [name for name in special.__all__ if getattr(ours, name) != getattr(special, name)]
+    assert differing == ["sph_harm_y"]  # which is no ufunc, and so would not give way to a Tensor
+    assert ours.sph_harm_y(3, 1, 0.4, 0.7) == special.sph_harm_y(3, 1, 0.4, 0.7)
     assert type(ours.softmax([1.0, 2.0])) is np.ndarray
 
 

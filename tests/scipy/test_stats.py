@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tape
 from tape.scipy import stats
+from tape.scipy.stats import _borrowed
 from tape.scipy.stats._proxies import DISTRIBUTIONS
 from tape.testing import check_gradients
 from tests.versions import is_before
@@ -22,6 +23,7 @@ CONTINUOUS = {
     **dict.fromkeys("chi2 chi invgauss weibull_min pareto lomax fisk".split(), (2.6,)),
     **dict.fromkeys("beta betaprime f".split(), (2.5, 3.5)),
     **dict.fromkeys("genpareto genextreme".split(), (-0.25,)),
+    "vonmises_line": (2.3,),
     "truncnorm": (-0.5, 2.0),
     "loguniform": (0.5, 2.0),
 }
@@ -70,6 +72,8 @@ def assert_is_scipys(name, method, *args, **kwargs):
 
 def test_every_distribution_is_tested():
     tested = {*CONTINUOUS, *DISCRETE, *dict(MULTIVARIATE), "multinomial"}
+    tested |= {"pearson3", "dirichlet_multinomial", "vonmises_fisher"}  # in test_statistics.py
+    tested |= {*_borrowed.CONTINUOUS, *_borrowed.DISCRETE}
     assert tested == set(DISTRIBUTIONS)
 
 
@@ -83,7 +87,7 @@ def test_continuous_values_inside_at_and_beyond_the_support(name):
         assert_is_scipys(name, method, x[5:8], *np.multiply(shapes, 0))
         if "cdf" in method or "sf" in method:
             assert_is_scipys(name, method, [-np.inf, np.inf], *shapes)
-    for method in ("ppf", "isf")[: 2 * (name != "vonmises")]:  # whose ppf is slow
+    for method in ("ppf", "isf")[: 2 * ("vonmises" not in name)]:  # whose ppf is slow
         assert_is_scipys(name, method, [-1, 0, 0.1, 0.7, 1], *shapes, loc=1, scale=2)
 
 
@@ -106,7 +110,8 @@ def test_discrete_values_and_derivatives(name):
     counts, parameters = DISCRETE[name]
     k, family = np.array([-1, 0, 1, 1.5, 2, 4, 5, 9]) + 2, getattr(stats, name)
     for method in methods(name):
-        for factor in (1, 0) if method == "logcdf" else (1, 0, -1):  # SciPy's forgets a NaN
+        valid = (1,) if name == "betabinom" else (1, 0)
+        for factor in valid if method == "logcdf" else (1, 0, -1):  # SciPy's forgets a NaN
             assert_is_scipys(name, method, k, *counts, *np.multiply(parameters, factor), loc=2)
 
     def finite_values(*parameters):
@@ -212,8 +217,8 @@ def test_what_has_no_rule_is_loud_only_if_tracked():
     with pytest.raises(tape.NoGradientError, match=r"scipy\.stats\.gamma\.rvs"):
         tape.grad(stats.gamma.rvs)(2.0)
     with pytest.raises(tape.NoGradientError, match=r"scipy\.stats\.norm"):
-        tape.grad(lambda mu: stats.norm(mu).moment(2))(2.0)
-    assert stats.norm(tape.tensor(2.0)).moment(2) == 5
+        tape.grad(lambda mu: stats.norm(mu).expect())(2.0)
+    assert_allclose(stats.norm(tape.tensor(2.0)).expect(np.square), 5)
 
 
 def test_without_tensors_it_is_scipy():

@@ -104,7 +104,7 @@ def test_one_wrong_element_is_found_among_many_with_few_calls(summed):
 
     x = RNG.uniform(0.1, 1, factors.size)
     check_gradients(counted, x)
-    assert len(calls) == 4
+    assert len(calls) == 5  # two modes, two differences, and the plain call
     factors[12_345] = 1.1
     assert "/ d x[12345] is" in complaint(counted, x)
     assert len(calls) < 500
@@ -113,7 +113,7 @@ def test_one_wrong_element_is_found_among_many_with_few_calls(summed):
 def test_the_cost_does_not_grow_with_the_number_of_arrays():
     calls = []
     check_gradients(lambda xs: calls.append(0) or sum(map(np.sin, xs)), [0.5] * 200)
-    assert len(calls) <= 25
+    assert len(calls) <= 25 + 1  # the last is the plain call
 
 
 @pytest.mark.parametrize("mode", ["reverse", "forward"])
@@ -322,3 +322,20 @@ def test_a_gradient_that_is_only_rounding_has_no_wrong_derivative(seed):
     rng = np.random.default_rng(seed)
     q, k, v = rng.uniform(-2, 2, (2, 1, 2)), *rng.uniform(-2, 2, (2, 3, 2))
     check_gradients(lambda *xs: tape.nn.attention(*xs, causal=True), q, k, v, order=2, seed=seed)
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (lambda x: (x * (2 if type(x) is np.ndarray else 3)).sum(), "6.0 under a tape, but 4.0"),
+        (lambda x: 1e-9 * x + 1e-11 * (type(x) is np.ndarray), r"result\[0\] is 1e-09 under"),
+        (lambda x: x if type(x) is np.ndarray else x[:1], "has shapes"),
+    ],
+)
+def test_a_value_that_differs_from_the_plain_calls_is_found(f, words):
+    with pytest.raises(AssertionError, match=words):
+        check_gradients(f, np.ones(2))
+
+
+def test_a_float_is_checked_as_a_float():
+    check_gradients(lambda p: p * p if isinstance(p, float) else p, 3.0)

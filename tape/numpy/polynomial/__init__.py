@@ -2,7 +2,7 @@
 
 import numpy.polynomial as _polynomial
 
-from tape._mirror import mirror as _mirror
+from tape.interop.mirror import mirror as _mirror
 from tape.numpy.polynomial import _classes as _classes
 
 __getattr__ = _mirror(_polynomial, globals())

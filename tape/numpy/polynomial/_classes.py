@@ -6,11 +6,11 @@ import numpy as np
 from numpy import polynomial
 from numpy.polynomial import polyutils
 
-from tape._mirror import STAND_INS
 from tape.core.tensor import Tensor, peek
+from tape.interop.mirror import STAND_INS
 from tape.ops.arrays import asarray
 from tape.ops.dispatch import FUNCTIONS, Function, holds_tensor
-from tape.ops.series import as_series
+from tape.ops.polynomial.series import as_series
 
 _HOOKS = "add sub mul div pow val int der fit line roots fromroots".split()
 """The functions through which NumPy's classes do their work, each as a static method `_name`."""

@@ -9,17 +9,24 @@ from typing import Any as _Any
 
 import numpy as _np
 
-from tape._mirror import mirror as _mirror
-from tape._stand_ins import StandIn as _StandIn
+from tape.core.checks.examples import note_seeded as _note_seeded
+from tape.interop.mirror import mirror as _mirror
+from tape.interop.stand_ins import StandIn as _StandIn
 from tape.numpy.random._draws import Source as _Source
 
 __getattr__ = _mirror(_np.random, globals())
 
 
-class _GeneratorType(_StandIn):
+class _GeneratorType(_StandIn, type):
     """Unlike other stand-ins, these have instances, whose methods draw as this module does."""
 
-    __call__ = type.__call__
+    def __call__(cls, /, *args: _Any, **kwargs: _Any) -> _Any:
+        return _noting_seed(type.__call__(cls, *args, **kwargs), *args, **kwargs)
+
+
+class _BitGeneratorType(_StandIn, type):
+    def __call__(cls, /, *args: _Any, **kwargs: _Any) -> _Any:
+        return _noting_seed(cls.__base__(*args, **kwargs), *args, **kwargs)
 
 
 def _distributions(kind: type) -> set[str]:
@@ -45,12 +52,29 @@ def _subclass(kind: type) -> _Any:
 
 Generator = _subclass(_np.random.Generator)
 RandomState = _subclass(_np.random.RandomState)
+for _name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"):
+    _BitGeneratorType.install(getattr(_np.random, _name), __name__)
+
+
+def seed(seed: _Any = None) -> None:
+    """As `numpy.random.seed`."""
+    _np.random.seed(seed)
+    _noting_seed(_np.random, seed)
 
 
 def default_rng(seed: _Any = None) -> _Any:
     """As `numpy.random.default_rng`. Given one of NumPy's generators, it shares its stream."""
     generator = _np.random.default_rng(seed)
-    return generator if type(generator) is Generator else Generator(generator.bit_generator)
+    ours = generator if type(generator) is Generator else Generator(generator.bit_generator)
+    return _noting_seed(ours, seed)
+
+
+def _noting_seed(generator: _Any, /, seed: _Any = None, *args: _Any, **kwargs: _Any) -> _Any:
+    """Tell `vmap` of a generator whose numbers are fixed by `seed`."""
+    streams = _np.random.Generator, _np.random.BitGenerator, _np.random.RandomState
+    if seed is not None and not isinstance(seed, streams):
+        _note_seeded(generator)
+    return generator
 
 
 def _function(name: str) -> _Any:

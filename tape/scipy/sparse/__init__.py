@@ -1,7 +1,7 @@
 """`scipy.sparse`, whose matrices may also be built from tracked values."""
 
 from tape._extras import require as _require
-from tape._mirror import mirror as _mirror
+from tape.interop.mirror import mirror as _mirror
 
 __getattr__ = _mirror(_require("scipy.sparse", "scipy"), globals())
 

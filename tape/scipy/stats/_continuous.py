@@ -1,13 +1,18 @@
 """Continuous distributions, in SciPy's standard forms and with its names for the parameters."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from tape.backends import Array
-from tape.ops.dispatch import Function
+from tape.ops.creation import stop_gradient
+from tape.ops.dispatch import Function, call_constant
 from tape.ops.special import ufuncs as sp
+from tape.ops.values import with_value
+from tape.scipy._borrowing import refuse_at
+from tape.scipy.stats._proxies import DISTRIBUTIONS, stats
 from tape.scipy.stats._univariate import define
 
 _LOG_2, _LOG_PI, _ROOT_2 = math.log(2), math.log(math.pi), math.sqrt(2)
@@ -71,10 +76,25 @@ define(
     ppf=lambda q, s: np.exp(s * sp.ndtri(q)),
     isf=lambda q, s: np.exp(-s * sp.ndtri(q)),
 )
-define("skewnorm", valid=_any, logpdf=lambda z, a: _LOG_2 + _log_normal(z) + sp.log_ndtr(a * z))
+define(
+    "skewnorm",
+    valid=_any,
+    far=1e-5,
+    logpdf=lambda z, a: _LOG_2 + _log_normal(z) + sp.log_ndtr(a * z),
+    cdf=lambda z, a: sp.ndtr(z) - 2 * sp.owens_t(z, a),
+    sf=lambda z, a: sp.ndtr(-z) + 2 * sp.owens_t(z, a),
+)
+
+
+def _log_exponential_normal(z: Array, K: Array) -> Array:
+    return (0.5 / K - z) / K + sp.log_ndtr(z - 1 / K) - np.log(K)
+
+
 define(
     "exponnorm",
-    logpdf=lambda z, K: (0.5 / K - z) / K + sp.log_ndtr(z - 1 / K) - np.log(K),
+    logpdf=_log_exponential_normal,
+    cdf=lambda z, K: sp.ndtr(z) - K * np.exp(_log_exponential_normal(z, K)),
+    sf=lambda z, K: sp.ndtr(-z) + K * np.exp(_log_exponential_normal(z, K)),
 )
 
 
@@ -145,10 +165,19 @@ define(
         lambda z: np.where(z < 0, z - _LOG_2, np.log1p(np.exp(-z) / -2)),
     ),
 )
-define(
-    "gennorm",
-    logpdf=lambda z, beta: np.log(beta / 2) - sp.gammaln(1 / beta) - _folded(z, beta) ** beta,
-)
+
+
+def _log_generalised_normal(z: Array, beta: Array) -> Array:
+    return np.log(beta / 2) - sp.gammaln(1 / beta) - _folded(z, beta) ** beta
+
+
+def _generalised_normal_cdf(z: Array, beta: Array) -> Array:
+    power = np.abs(z) ** beta
+    tail, tangent = sp.gammaincc(1 / beta, power) / 2, 0.5 + z / 2 * sp.rgamma(1 + 1 / beta)
+    return np.where(power < 1e-17, tangent, np.where(z < 0, tail, 1 - tail))
+
+
+define("gennorm", logpdf=_log_generalised_normal, **_symmetric(_generalised_normal_cdf))
 
 
 def _folded(z: Array, power: Array) -> Array:
@@ -156,11 +185,29 @@ def _folded(z: Array, power: Array) -> Array:
     return np.where(power > 1, np.where(z < 0, -z, z), np.abs(z))
 
 
-define(
-    "vonmises",
-    valid=lambda kappa: kappa >= 0,
-    logpdf=lambda z, kappa: kappa * np.cos(z) - _log_i0(kappa) - _LOG_2 - _LOG_PI,
-)
+def _log_von_mises(z: Array, kappa: Array) -> Array:
+    return kappa * np.cos(z) - _log_i0(kappa) - _LOG_2 - _LOG_PI
+
+
+def _von_mises_cdf(z: Array, kappa: Array) -> Array:
+    """By the Gauss-Legendre rule, from the nearest peak to `z` or to where the density vanishes."""
+    nodes, weights = _gauss_legendre(48)
+    turns, reach = np.round(z / (2 * np.pi)), 14 / np.sqrt(stop_gradient(kappa))
+    half = np.clip(z - 2 * np.pi * turns, -reach, reach) / 2
+    density = np.exp(_log_von_mises(half[..., None] * (nodes + 1), kappa[..., None]))
+    value = call_constant(stats.vonmises.cdf, z, kappa)
+    return with_value(half * (density @ weights), value)
+
+
+_gauss_legendre = functools.cache(np.polynomial.legendre.leggauss)
+_VON_MISES: dict[str, Any] = {
+    "valid": lambda kappa: kappa >= 0,
+    "logpdf": _log_von_mises,
+    "cdf": _von_mises_cdf,
+    "sf": lambda z, kappa: 1 - _von_mises_cdf(z, kappa),
+}
+define("vonmises", **_VON_MISES)
+define("vonmises_line", (-np.pi, np.pi), **_VON_MISES)
 
 
 def _log_i0(x: Array) -> Array:
@@ -360,4 +407,32 @@ define(
     valid=_any,
     logpdf=lambda z, c: _log_generalised(z, -c) + _extreme_logcdf(z, c),
     **_by_logarithm("cdf", _extreme_logcdf, lambda log, c: -sp.boxcox(-log, c)),
+)
+
+
+def _pearson3(method: str, mirrored: str) -> Function:
+    """A gamma distribution with mean 0 and variance 1, which a negative skew mirrors."""
+
+    def formula(z: Array, skew: Array) -> Array:
+        refuse_at(skew, [0], "scipy.stats.pearson3", "skew", within=_LEAST_SKEW)
+        gamma, rate = DISTRIBUTIONS["gamma"], 2 / skew
+        point, shape = rate * (z + rate), rate**2
+        if method == "logpdf":
+            value = np.log(np.abs(rate)) + gamma.logpdf(point, shape)
+        else:
+            sides = (getattr(gamma, name)(point, shape) for name in (method, mirrored))
+            value = np.where(skew > 0, *sides)
+        normal = getattr(DISTRIBUTIONS["norm"], method)(z)
+        return np.where(np.abs(skew) < _LEAST_SKEW, normal, value)
+
+    return formula
+
+
+_LEAST_SKEW = 1.6e-5  # Below it, SciPy uses the normal distribution.
+define(
+    "pearson3",
+    valid=np.isfinite,
+    logpdf=_pearson3("logpdf", "logpdf"),
+    cdf=_pearson3("cdf", "sf"),
+    sf=_pearson3("sf", "cdf"),
 )

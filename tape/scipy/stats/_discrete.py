@@ -4,6 +4,7 @@ import numpy as np
 
 from tape.backends import Array
 from tape.ops.special import ufuncs as sp
+from tape.scipy.stats._proxies import DISTRIBUTIONS
 from tape.scipy.stats._univariate import define
 
 
@@ -17,6 +18,11 @@ def _is_count(n: Array) -> Array:
 
 def _log_choose(n: Array, k: Array) -> Array:
     return -np.log1p(n) - sp.betaln(n - k + 1, k + 1)
+
+
+def _tail_of(name: str, method: str, *args: Array) -> Array:
+    """These tails are those of a gamma or a beta distribution, at one of the parameters."""
+    return getattr(DISTRIBUTIONS[name], method)(*args)
 
 
 define(
@@ -35,6 +41,8 @@ define(
     logpmf=lambda k, n, p: _log_choose(n, k) + sp.xlogy(k, p) + sp.xlog1py(n - k, -p),
     cdf=lambda k, n, p: sp.betaincc(k + 1, n - k, p),
     sf=lambda k, n, p: sp.betainc(k + 1, n - k, p),
+    logcdf=lambda k, n, p: _tail_of("beta", "logsf", p, k + 1, n - k),
+    logsf=lambda k, n, p: _tail_of("beta", "logcdf", p, k + 1, n - k),
 )
 define(
     "betabinom",
@@ -49,6 +57,8 @@ define(
     logpmf=lambda k, n, p: n * np.log(p) + sp.xlog1py(k, -p) - np.log(n + k) - sp.betaln(n, k + 1),
     cdf=lambda k, n, p: sp.betainc(n, k + 1, p),
     sf=lambda k, n, p: sp.betaincc(n, k + 1, p),
+    logcdf=lambda k, n, p: _tail_of("beta", "logcdf", p, n, k + 1),
+    logsf=lambda k, n, p: _tail_of("beta", "logsf", p, n, k + 1),
 )
 define(
     "geom",
@@ -66,4 +76,6 @@ define(
     logpmf=lambda k, mu: sp.xlogy(k, mu) - mu - sp.gammaln(k + 1),
     cdf=lambda k, mu: sp.gammaincc(k + 1, mu),
     sf=lambda k, mu: sp.gammainc(k + 1, mu),
+    logcdf=lambda k, mu: _tail_of("gamma", "logsf", mu, k + 1),
+    logsf=lambda k, mu: _tail_of("gamma", "logcdf", mu, k + 1),
 )

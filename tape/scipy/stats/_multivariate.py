@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from tape.backends import Array
+from tape.errors import NoGradientError
 from tape.ops.creation import stop_gradient
-from tape.ops.dispatch import Function, call_constant, rehearse
-from tape.ops.elementwise import keep
-from tape.ops.linalg import solve_triangular
+from tape.ops.dispatch import Function, call_constant, call_for_errors
+from tape.ops.linalg.matrices import solve_triangular
+from tape.ops.math.elementwise import keep
 from tape.ops.special import ufuncs as sp
 from tape.ops.special.composites import multigammaln
+from tape.ops.values import complain_if, with_value
+from tape.scipy.stats._normal_boxes import box_mass
 from tape.scipy.stats._proxies import DISTRIBUTIONS, Distribution, stats
 from tape.scipy.stats._univariate import floats
 
@@ -62,7 +65,7 @@ def _mahalanobis(
     try:
         factor = np.linalg.cholesky(cov)
     except np.linalg.LinAlgError:
-        rehearse(stats.multivariate_normal.entropy, None, cov)
+        call_for_errors(stats.multivariate_normal.entropy, None, cov)
         raise
     white = solve_triangular(factor, deviations.reshape(-1, len(cov)).T, lower=True)
     return np.sum(white * white, 0).reshape(deviations.shape[:-1]), _log_det(factor), len(cov)
@@ -97,11 +100,33 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
     return _squeezed(_log_normal(*_mahalanobis(*_centred(x, mean, cov), allow_singular)))
 
 
+def _normal_cdf(
+    x: Any,
+    mean: Any = None,
+    cov: Any = 1,
+    allow_singular: bool = False,
+    *args: Any,
+    lower_limit: Any = None,
+    **options: Any,
+) -> Array:
+    """SciPy's estimate, to which its options apply, with the derivatives of a smooth one."""
+    given = x, mean, cov, allow_singular, *args
+    value = call_constant(stats.multivariate_normal.cdf, *given, lower_limit=lower_limit, **options)
+    high, matrix = _centred(x, mean, cov)
+    low = _centred(-np.inf if lower_limit is None else lower_limit, mean, matrix)[0]
+    message = "scipy.stats.multivariate_normal.cdf has no derivative for a singular covariance."
+    complain_if(call_constant(_is_singular, matrix), NoGradientError(message))
+    low, high = np.broadcast_arrays(low, high)
+    with np.errstate(all="ignore"):
+        mass = box_mass(low, high, matrix)
+    return with_value(_squeezed(mass), floats(value))[()]
+
+
 def _student(
     x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
 ) -> Array:
     df = floats(1 if df is None else df)
-    rehearse(stats.multivariate_t.logpdf, 0, df=df)
+    call_for_errors(stats.multivariate_t.logpdf, 0, df=df)
     deviations, shape = _centred(x, loc, shape)
     distances, log_det, rank = _mahalanobis(deviations, shape, allow_singular, confined=False)
     dim: Array = len(shape)
@@ -113,11 +138,44 @@ def _student(
 
 def _dirichlet(x: Any, alpha: Any) -> Array:
     x, alpha = floats(x), floats(alpha)
-    rehearse(stats.dirichlet.logpdf, x, alpha)
+    call_for_errors(stats.dirichlet.logpdf, x, alpha)
     if len(x) < len(alpha):
         x = np.concatenate([x, 1 - np.sum(x, 0, keepdims=True)])
     constant = sp.gammaln(np.sum(alpha)) - np.sum(sp.gammaln(alpha))
     return _squeezed(constant + np.sum(sp.xlogy(alpha - 1, np.moveaxis(x, 0, -1)), -1))
+
+
+def _dirichlet_mean(alpha: Any) -> Array:
+    call_for_errors(stats.dirichlet.mean, alpha := floats(alpha))
+    return _squeezed(alpha / np.sum(alpha))
+
+
+def _dirichlet_variance(alpha: Any) -> Array:
+    mean = _dirichlet_mean(alpha)
+    return mean * (1 - mean) / (np.sum(floats(alpha)) + 1)
+
+
+def _dirichlet_entropy(alpha: Any) -> Array:
+    call_for_errors(stats.dirichlet.mean, alpha := floats(alpha))
+    total = np.sum(alpha)
+    log_beta = np.sum(sp.gammaln(alpha)) - sp.gammaln(total)
+    return log_beta - np.sum((alpha - 1) * (sp.psi(alpha) - sp.psi(total)))
+
+
+def _dirichlet_multinomial(x: Any, alpha: Any, n: Any) -> Array:
+    x, alpha, n = floats(x), floats(alpha), floats(n)
+    theirs, total = call_constant(stats.dirichlet_multinomial.logpmf, x, alpha, n), alpha.sum(-1)
+    log = np.sum(sp.gammaln(x + alpha) - sp.gammaln(alpha) - sp.gammaln(x + 1), -1)
+    log = log + sp.gammaln(total) + sp.gammaln(n + 1) - sp.gammaln(n + total)
+    return np.where(np.isfinite(theirs), log, theirs)[()]
+
+
+def _von_mises_fisher(x: Any, mu: Any = None, kappa: Any = 1) -> Array:
+    x, mu, kappa = floats(x), floats(mu), floats(kappa)
+    call_for_errors(stats.vonmises_fisher.logpdf, x, mu, kappa[()])
+    order = len(mu) / 2 - 1
+    log_norm = order * np.log(kappa) - (order + 1) * math.log(2 * math.pi)
+    return kappa * (x @ mu - 1) + log_norm - np.log(sp.ive(order, kappa))
 
 
 def _multinomial(x: Any, n: Any, p: Any) -> Array:
@@ -159,9 +217,25 @@ def _inverse_wishart(x: Any, df: Any, scale: Any = None) -> Array:
     return _squeezed(constant + (powers - trace) / 2)
 
 
-_define("multivariate_normal", "pdf", _normal, entropy=_normal_entropy)
+_define(
+    "multivariate_normal",
+    "pdf",
+    _normal,
+    entropy=_normal_entropy,
+    cdf=_normal_cdf,
+    logcdf=lambda *args, **kwargs: np.log(_normal_cdf(*args, **kwargs)),
+)
 _define("multivariate_t", "pdf", _student)
-_define("dirichlet", "pdf", _dirichlet)
+_define(
+    "dirichlet",
+    "pdf",
+    _dirichlet,
+    mean=_dirichlet_mean,
+    var=_dirichlet_variance,
+    entropy=_dirichlet_entropy,
+)
+_define("dirichlet_multinomial", "pmf", _dirichlet_multinomial)
+_define("vonmises_fisher", "pdf", _von_mises_fisher)
 _define("multinomial", "pmf", _multinomial)
 _define("wishart", "pdf", _wishart)
 _define("invwishart", "pdf", _inverse_wishart)

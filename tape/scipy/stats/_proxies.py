@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tape._extras import require
-from tape._mirror import promote
+from tape.interop.mirror import promote
 from tape.ops.dispatch import Function, call_unsupported, holds_tensor
 
 stats = require("scipy.stats", "scipy")
@@ -123,7 +123,9 @@ class Frozen(_Proxy):
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name == "rvs":
             args, kwargs = (), dict(zip(("size", "random_state"), args, strict=False), **kwargs)
-        elif not args:  # a point that is given by name
+        elif name == "stats":
+            args, kwargs = (), dict(zip(("moments",), args, strict=False), **kwargs)
+        elif not args and "lower_limit" not in kwargs:  # a point that is given by name
             args, kwargs = tuple(kwargs.values()), {}
         positional, named = self._parameters()
         return self._of._methods[name](*args, *positional, **named, **kwargs)

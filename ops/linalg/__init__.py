@@ -1,0 +1,1 @@
+"""Ops for matrix products, factorisations, solves and norms."""

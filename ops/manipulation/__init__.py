@@ -1,0 +1,1 @@
+"""Ops for reshaping, indexing, joining, sorting and writing."""

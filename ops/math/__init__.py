@@ -1,0 +1,1 @@
+"""Ops for elementwise functions, reductions, scans and differences."""

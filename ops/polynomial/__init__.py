@@ -1,0 +1,1 @@
+"""Ops for polynomials and series."""

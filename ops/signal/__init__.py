@@ -1,0 +1,1 @@
+"""Ops for Fourier transforms, convolutions, filters and interpolation."""

@@ -1,0 +1,1 @@
+"""Ops for averages, quantiles and histograms."""

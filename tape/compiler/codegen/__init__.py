@@ -1,0 +1,1 @@
+"""Source code for a schedule's kernels: C for the host, and CUDA C for a GPU."""

@@ -1,0 +1,1 @@
+"""A schedule's kernels as C for the host."""

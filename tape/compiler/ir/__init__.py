@@ -1,0 +1,1 @@
+"""The intermediate representations: the traced graph, and the nodes that passes work on."""

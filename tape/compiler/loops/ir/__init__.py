@@ -1,0 +1,1 @@
+"""Scalar code: its `statements`, and the `builder` and `copier` that make it."""

@@ -1,0 +1,101 @@
+"""Arrays that are one array in Python, and two in compiled code.
+
+`u = v` in a rolled loop copies `v` into the buffer of `u`. That is the same as Python's rebinding
+unless one of the two is then written in place and the other is read. So such pairs are noted, a
+write makes the partners *stale*, and a use of a stale array means that the loop must be unrolled.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from tape.compiler.loops.ir.statements import Buffer
+from tape.core import recording
+from tape.core.mutation import storage
+from tape.core.tensor import Tensor
+
+WRITES_ALIAS = "it writes in place to an array that another name may refer to as well"
+
+Pair = frozenset[Buffer]
+
+
+class Aliases:
+    """Within one rolled loop."""
+
+    def __init__(self) -> None:
+        self.pairs: set[Pair] = set()
+        self.stale: set[Buffer] = set()
+        self.writes: list[Buffer] = []
+        """The buffers that the user's code has written to, in order."""
+
+    def partners(self, buffer: Buffer) -> set[Buffer]:
+        """The buffers that may be the same array, itself included."""
+        return {buffer}.union(*[pair for pair in self.pairs if buffer in pair])
+
+    def note_write(self, buffer: Buffer) -> None:
+        self.writes.append(buffer)
+        self.stale |= self.partners(buffer) - {buffer}
+
+    def after_copies(self, copies: Collection[tuple[Buffer, Buffer]]) -> set[Pair]:
+        """The new pairs that hold after some buffers are rebound at once: `(target, source)`."""
+        targets = {target for target, _ in copies}
+        found = set()
+        for target, source in copies:
+            same = self.partners(source)
+            others = (same - targets) | {other for other, its in copies if its in same}
+            found |= {frozenset({target, other}) for other in others - {target}}
+        return found
+
+
+class _Shared(storage.Storage):
+    """After a loop: the memory of a Tensor that may be the same array as some others."""
+
+    __slots__ = ()
+
+    def check_write(self, x: Tensor, value: Any) -> None:
+        trace: Any = recording.frame().trace
+        for partner in trace.rolling.partners.pop(self, ()) if trace else ():
+            if (other := partner()) is not None:
+                make_stale(other)
+
+
+class _Stale(storage.Storage):
+    __slots__ = ()
+
+    def sync(self, x: Tensor) -> None:
+        trace: Any = recording.frame().trace
+        trace.give_up(WRITES_ALIAS)
+
+    def check_write(self, x: Tensor, value: Any) -> None:
+        self.sync(x)
+
+
+def _become(x: Tensor, kind: type[storage.Storage]) -> Any:
+    home, trace = storage.of(x), recording.frame().trace
+    assert trace is not None
+    if type(home) is _Stale:
+        return home
+    if type(home) not in (storage.Storage, _Shared) or home.born < trace.since:  # type: ignore[union-attr]
+        if kind is _Stale:
+            trace.give_up(WRITES_ALIAS)
+        return None  # a trace gives up at any write to it
+    home.__class__ = kind  # its views hold this object
+    return home
+
+
+def make_stale(x: Tensor) -> None:
+    """It counts as written too, so that a trace which should write it back to the caller gives
+    up."""
+    x._array = x._array.copy("K") if not hasattr(x._array, "batch") else x._array
+    _become(x, _Stale)
+
+
+def link(tensors: Iterable[Tensor]) -> None:
+    """Note that some Tensors outside the loop may be one array."""
+    bases = [storage.base_of(x) for x in tensors]
+    partners = recording.frame().trace.rolling.partners  # type: ignore[union-attr]
+    for x in bases:
+        if (home := _become(x, _Shared)) is not None:
+            partners.setdefault(home, []).extend(weakref.ref(y) for y in bases if y is not x)

@@ -1,1 +1,0 @@
-"""Steps as machine code for the host."""

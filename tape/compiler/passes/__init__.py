@@ -1,0 +1,1 @@
+"""The passes that turn a graph into a schedule of kernels. `pipeline` lists them in order."""

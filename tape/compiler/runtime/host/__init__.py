@@ -1,0 +1,1 @@
+"""Running compiled kernels on the host, from a table of calls."""

@@ -1,0 +1,1 @@
+"""Finding out what a tape holds, and which op made a NaN."""

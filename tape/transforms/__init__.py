@@ -1,0 +1,1 @@
+"""What users call to differentiate: `Tape`, `grad`, `jvp`, `vmap` and those built on them."""
