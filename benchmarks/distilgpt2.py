@@ -11,6 +11,7 @@ from that.
 
 import argparse
 import multiprocessing
+import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
@@ -78,6 +79,7 @@ def main():
     gpt2.add_arguments(parser)
     parser.add_argument("--seconds", type=float, default=15, help="to time each for; 0 only checks")
     options = parser.parse_args()
+    os.environ.setdefault("OMP_NUM_THREADS", str(os.cpu_count()))  # or tape's worker takes one
     folder = gpt2.find_model(options.model)
     (tokens,) = gpt2.excerpts(gpt2.load_model(folder)[0], gpt2.load_tokenizer(folder), options, 1)
 
