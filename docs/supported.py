@@ -8,12 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
+import tape.numpy
 import tape.ops.special.ufuncs
 from tape.ops.dispatch import FUNCTIONS, NO_DERIVATIVE
 
 PAGE = Path(__file__).with_suffix(".md")
 NUMPY = ["numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.emath"]
-SCIPY = ["special", "linalg", "fft", "signal", "sparse", "sparse.linalg", "stats", "integrate"]
+SCIPY = """
+special linalg fft fftpack signal signal.windows sparse sparse.linalg stats integrate interpolate
+ndimage spatial spatial.distance spatial.transform optimize
+""".split()
 INTRO = """\
 # Supported functions
 
@@ -47,7 +51,7 @@ def in_tape_scipy(name):
 
 def is_ours(value, original):
     """Whether `value` is more than the mirror's wrapper, which is equal to what it wraps."""
-    return value is not original and value != original
+    return value is not original and (inspect.isclass(value) or value != original)
 
 
 def sections():
