@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -18,6 +19,9 @@ providers.is_local_module_file = lambda path: False
 
 # The collector would otherwise keep going through every module and test, none of which can die.
 gc.set_threshold(50_000)
+
+# A shell starts its background jobs with Ctrl-C ignored, and some tests end a loop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

@@ -52,15 +52,6 @@ def test_other_threads_see_a_variable_as_it_is_during_a_trace():
     assert (seen, float(w)) == ([1.0], 2.0)
 
 
-@pytest.fixture
-def ctrl_c():
-    """A shell starts its background jobs with SIGINT ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_a_replay_and_leaves_the_function_usable(monkeypatch):
     monkeypatch.setattr(table, "_CALL_LIST_WORK", 1)
     w = tape.Variable(0.0)
