@@ -5,7 +5,6 @@ import pytest
 
 import tape
 from tape.backends.host.products import matmul
-from tape.testing import check_gradients
 from tests.backends.test_fused_loops import operand
 
 SHAPES = [
@@ -57,7 +56,14 @@ def test_every_width_of_tile(dtype):
 @pytest.mark.parametrize("shapes", [*SHAPES, ((9000,), (9000,)), ((9000, 4), (4,))], ids=str)
 def test_gradients(shapes):
     rng = np.random.default_rng(0)
-    check_gradients(lambda x, y: -(x @ y), *map(rng.standard_normal, shapes), modes=["reverse"])
+    x, y, dx, dy = [rng.integers(-9, 10, shape).astype(float) for shape in shapes * 2]
+    product, pullback = tape.vjp(lambda x, y: -(x @ y), x, y)
+    g = rng.integers(1, 10, np.shape(product)).astype(float)
+    gx, gy = pullback(g)
+    assert (gx.shape, gy.shape) == shapes
+    # A product is linear in each factor, so a step of any length changes it by its derivative.
+    assert np.vdot(gx, dx) == -np.vdot(g, dx @ y) != 0
+    assert np.vdot(gy, dy) == -np.vdot(g, x @ dy) != 0
 
 
 def test_errors_and_infinities_are_numpys():

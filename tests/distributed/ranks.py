@@ -5,7 +5,6 @@ import sys
 import warnings
 from types import SimpleNamespace
 
-import ml_dtypes
 import numpy as np
 
 import tape
@@ -35,6 +34,8 @@ EXCHANGES = [  # each with what all ranks get, as a function of what all ranks h
 
 
 def values():
+    import ml_dtypes  # most of a second, which the other programs need not wait for
+
     for ours, whole in EXCHANGES:
         for x in (ALL, ALL[:, 0], ALL[:, ::-2], ALL[:, :0], ALL.astype("e"), ALL > 1, ALL + 1j):
             np.testing.assert_allclose(ours(x[RANK]), whole(x)[RANK], 2e-3)

@@ -24,6 +24,19 @@ from tests.scipy import test_parameters, test_signal, test_structured
 VALUE_DEPENDENT = r"emath\.|real_if_close|trim_zeros|scipy.linalg.eigvalsh by value"
 
 
+def for_each_row(examples):
+    def decorate(check):
+        @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
+        @settings(max_examples=examples)
+        @given(random=st.randoms())
+        def test(row, random):  # Hypothesis parses this again for each row, so it is short
+            check(row, random)
+
+        return test
+
+    return decorate
+
+
 def assert_is_numpys(row, sample, dtype):
     arrays = [x.copy("K") for x in sample.arrays]
     expected = sample.call(row.reference or row.f, *arrays)
@@ -52,9 +65,7 @@ def pull_back(f, arrays):
     return pullback([np.cos(np.arange(part.size)).reshape(part.shape) for part in y])
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
-@settings(max_examples=settings().max_examples * 2 // 3)
-@given(random=st.randoms())
+@for_each_row(examples=settings().max_examples * 2 // 3)
 def test_row(row, random):
     pick = Picker(random)
     dtype = pick.choice(*dtypes(row))
@@ -81,9 +92,7 @@ def real_inner(xs, ys):
     return sum(np.vdot(x, y).real for x, y in zip(xs, ys, strict=True))
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.id)
-@settings(max_examples=max(settings().max_examples // 3, 2))
-@given(random=st.randoms())
+@for_each_row(examples=max(settings().max_examples // 3, 2))
 def test_batching_and_transposes(row, random):
     pick = Picker(random)
     dtype = pick.choice(*dtypes(row)[: 1 + row.complex])
