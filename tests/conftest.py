@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -26,6 +27,19 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+def _with_room(test):
+    test()
+
+
+# CPython keeps frames in chunks of 16 KiB, which it maps and unmaps whenever calls cross the end of
+# one. That took a sixth of the op table's time. One huge frame gets a chunk with room for the rest.
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=70_000)
+
+
+def pytest_runtest_setup(item):
+    item.runtest = partial(_with_room, item.runtest)
 
 
 @pytest.fixture(autouse=True)

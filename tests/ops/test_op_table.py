@@ -65,11 +65,18 @@ def pull_back(f, arrays):
     return pullback([np.cos(np.arange(part.size)).reshape(part.shape) for part in y])
 
 
-@for_each_row(examples=settings().max_examples * 2 // 3)
+@for_each_row(examples=settings().max_examples // 2)
 def test_row(row, random):
+    """Every example has a real call, a complex one if it can, and one in single precision."""
     pick = Picker(random)
-    dtype = pick.choice(*dtypes(row))
-    sample = Sample.draw(row, pick, dtype)
+    doubles = dtypes(row)[: 1 + row.complex]
+    single = pick.choice(*dtypes(row)[len(doubles) :])
+    to_second_order = pick.choice(*reversed(doubles), None)  # which takes most of the time
+    for dtype in [*doubles, single]:
+        check_call(row, Sample.draw(row, pick, dtype), dtype, 1 + (dtype is to_second_order))
+
+
+def check_call(row, sample, dtype, order):
     note((dtype, sample))
 
     def f(*arrays):
@@ -78,7 +85,7 @@ def test_row(row, random):
 
     assert_is_numpys(row, sample, dtype)
     if np.finfo(dtype).bits == 64:
-        check_gradients(f, *sample.arrays, order=2)
+        check_gradients(f, *sample.arrays, order=order)
         return
     doubles = [x.astype(np.promote_types(x.dtype, float)) for x in sample.arrays]
     for x, ours, exact in zip(
