@@ -24,6 +24,7 @@ from tape.core.vspace import Dense, Indexed
 from tests.op_table import ROWS
 from tests.ops import test_op_table
 from tests.ops.linalg import test_spectral
+from tests.scipy import test_parameters
 
 # These rules give None or zero by design, so no factor changes them.
 ALWAYS_ZERO = """copysign.y heaviside.x nextafter.y valid_to_order.x packed_lu.value complement.rest
@@ -151,6 +152,11 @@ def verdict(mutant, reached):
     rows = [row for row, ops in reached if not ops.isdisjoint(mutant.ops)]
     rows = [row for row in rows if row.complex or not mutant.needs_complex]
     tests = [partial(test_op_table.test_row, row) for row in rows]
+    for name in mutant.ops:  # orders and parameters of special functions have a table of calls
+        calls = [
+            call for call in test_parameters.CALLS if f"{name.removeprefix('scipy_')}(" in call
+        ]
+        tests += [partial(test_parameters.test_call, call) for call in calls]
     if mutant.needs_complex and {"complement", "eigh", "svd"} & set(mutant.ops):
         tests.insert(0, test_spectral.test_complex_ties_and_null_spaces_are_right_twice)
     # Only whether a row fails is of interest here, and finding out why takes far longer.
@@ -171,7 +177,7 @@ def survey(rows):
 
 def main():
     words, reached, counts = sys.argv[1:] or [""], survey(ROWS), defaultdict(int)
-    for mutant in mutants(list(PRIMITIVES)):
+    for mutant in mutants([name for name in PRIMITIVES if name not in test_op_table.LOOPS]):
         if any(word in mutant.name for word in words):
             counts[outcome := verdict(mutant, reached)] += 1
             print(f"{outcome:9}{mutant.name}", flush=True)

@@ -78,6 +78,11 @@ def row(name, draw, label="", **options):
     return Row(f, draw, covers=(hidden,), name=name, reference=theirs, same_layout=False, **options)
 
 
+def trials(pick):
+    """With as many successes as trials, the slope is zero."""
+    return args(pick.ints(1, 0, 4), np.int64(pick.choice(6, 4)), Input(pick.shape(), 0.1, 0.9))
+
+
 ROWS = [
     *(
         row(name, operands(*domains), complex=table is HOLOMORPHIC)
@@ -87,10 +92,7 @@ ROWS = [
     ),
     row("logsumexp", reduction(min_side=1), complex=True),
     row("logsumexp", weighted, "weighted", complex=True),
-    *(
-        row(name, lambda pick: args(pick.ints(1, 0, 4), np.int64(4), Input(pick.shape(), 0.1, 0.9)))
-        for name in ("bdtr", "bdtrc", "nbdtr", "nbdtrc")
-    ),
+    *(row(name, trials) for name in ("bdtr", "bdtrc", "nbdtr", "nbdtrc")),
     *(
         row(name, lambda pick: args(Input(pick.shape()), 0.6))
         for name in ("ellipkinc", "ellipeinc")

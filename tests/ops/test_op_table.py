@@ -22,6 +22,7 @@ from tests.scipy import test_parameters, test_signal, test_structured
 
 # The shape or dtype of these functions' results depends on values, so vmap refuses them.
 VALUE_DEPENDENT = r"emath\.|real_if_close|trim_zeros|scipy.linalg.eigvalsh by value"
+LOOPS = {"rolled_loop", "rolled_loop_gradient"}  # tests/compiler/loops/ has their tables
 
 
 def for_each_row(examples):
@@ -178,5 +179,4 @@ def primitives_reached(row):
 def test_every_differentiable_primitive_is_reached_by_a_row():
     reached = set().union(*map(primitives_reached, ROWS))
     wanted = {name for name, p in PRIMITIVES.items() if p.op.kind is not Kind.CONSTANT}
-    wanted -= {"rolled_loop", "rolled_loop_gradient"}  # tests/compiler/loops/ has their tables
-    assert sorted(wanted - reached) == []
+    assert sorted(wanted - LOOPS - reached) == []

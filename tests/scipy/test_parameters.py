@@ -13,7 +13,8 @@ VALUES = {"p": 0.3, "q": 2.4, "r": 3.1, "v": np.array([-1.3, 1.0, 2.6])}
 
 CALLS = """
 jv(v, q), yv(v, q), hankel1(v, q + 1j * p), hankel2(v, q)
-iv(v, q), kv(v, q), ive(v, 90 * q), kve(v, p)
+iv(v, q), kv(v, q), kve(v, p)
+ive(v, 90 * q), ive(v, p)
 jve(q, p + 1j), yve(q, p), hankel1e(1, q), hankel2e(1, q)
 struve(v, q), modstruve(v, q)
 jvp(1, q), yvp(1, q, 2), ivp(q, r), kvp(1, q), h1vp(1, q), h2vp(1, q)
