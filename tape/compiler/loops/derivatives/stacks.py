@@ -40,6 +40,8 @@ from tape.compiler.loops.passes.simplify import live_statements, remove_dead
 Saved = Value | Store
 """A value, or the element that a store overwrites."""
 
+_MOST_RESERVED = 2**20  # records
+
 
 @dataclass(eq=False, slots=True)
 class Stack:
@@ -52,11 +54,14 @@ class Stack:
     def of(cls, like: Buffer | Value, width: int) -> Stack:
         return cls(Buffer(like.dtype, 0, is_stack=True), Buffer(INDEX, 1), width)
 
-    def push(self, builder: Builder, records: Value | int) -> Value:
-        """Make room for some records, and return where they start."""
-        start = builder.load(self.top)
-        builder.store(self.top, 0, end := builder.affine((start, 1), (records, self.width)))
+    def reserve(self, builder: Builder, records: Value | int) -> None:
+        end = builder.affine((builder.load(self.top), 1), (records, self.width))
         builder.emit(Reserve(self.items, end))
+
+    def push(self, builder: Builder, records: Value | int) -> Value:
+        """Take the room that `reserve` has made for some records, and return where they start."""
+        start = builder.load(self.top)
+        builder.store(self.top, 0, builder.affine((start, 1), (records, self.width)))
         return start
 
     def pop(self, builder: Builder, records: Value | int) -> Value:
@@ -184,11 +189,14 @@ class _Pusher(Copier):
         self.records = records
         self.overwritten: dict[Store, Value] = {}
         self.starts: dict[Stack, Value] = {}
+        self.reserved: set[Stack] = set()
 
     def block(self, block: Block) -> None:
         super().block(block)
-        if block not in self.records.vector_bodies:
-            self.starts |= {s: s.push(self.builder, 1) for s in self.records.of_block[block]}
+        for stack in () if block in self.records.vector_bodies else self.records.of_block[block]:
+            if stack not in self.reserved:
+                stack.reserve(self.builder, 1)
+            self.starts[stack] = stack.push(self.builder, 1)
         for item in block.statements:
             if isinstance(item, Value | Store) and item in self.records.places:
                 stack, slot = self.records.places[item]
@@ -198,10 +206,20 @@ class _Pusher(Copier):
 
     def loop(self, loop: Loop) -> None:
         builder, start = self.builder, self[loop.start]
-        stacks = self.records.of_block[loop.body] if loop.body in self.records.vector_bodies else []
-        firsts = [s.push(builder, builder.trip_count(start, self[loop.stop], 1)) for s in stacks]
+        firsts: dict[Stack, Value] = {}
+        is_vector = loop.body in self.records.vector_bodies
+        is_inner = any(block.is_loop_body for block in builder.blocks)
+        # Room is made before a short inner loop. A call inside it that may grow a stack, however
+        # seldom, stops the C compiler from keeping an element for the next iteration in a register.
+        for stack in () if loop.running else self.records.of_block[loop.body]:
+            count = builder.trip_count(start, self[loop.stop], loop.step)
+            if is_vector or (is_inner and count.high <= _MOST_RESERVED):
+                stack.reserve(builder, count)
+                self.reserved.add(stack)
+            if is_vector:
+                firsts[stack] = stack.push(builder, count)
         with self.looping(loop):
-            for stack, first in zip(stacks, firsts, strict=True):
+            for stack, first in firsts.items():
                 self.starts[stack] = builder.affine((first, 1), (self[loop.index], 1), (start, -1))
             self.block(loop.body)
 
@@ -210,6 +228,7 @@ class _Pusher(Copier):
         if type(statement) is Store and statement in self.records.places:
             self.overwritten[statement] = builder.load(statement.buffer, self[statement.offset])
         for stack, buffer, _ in self.records.of_callback.get(statement, ()):
+            stack.reserve(builder, 1)
             start = stack.push(builder, 1)
             for k in builder.each(buffer.size):
                 builder.store(
