@@ -114,12 +114,37 @@ class Writer:
         self.block(indent + 1, budget - 1, in_loop=True)
         self.counters.pop()
 
+    def body(self):
+        for _ in range(2):
+            self.loop(1, budget=3)
 
-def program(seed):
+
+class AliasWriter(Writer):
+    """Short programs that do little but pass arrays from name to name, and write to them."""
+
+    def test(self, depth=1):
+        return self.pick(f"x[{self.index()}] > 0.5", f"({self.index()}) % 3 == 1")
+
+    def simple(self):
+        y, z = self.random.sample(VECTORS, 2)
+        return self.pick(
+            *[f"{y}, {z} = {z}, {y}"] * 2,
+            f"{y} = {self.pick(z, z, f'{z}[::-1]', f'np.sin({z})')}",
+            f"{y} = {self.pick(z, f'np.cos({y})')}",
+            f"{y}[2] = np.cos({y}[2] + a)",
+            f"a = np.sin(a + {y}[2])",
+        )
+
+    def body(self):
+        for _ in range(self.random.randint(2, 3)):
+            self.loop(1, budget=self.random.randint(1, 2))
+            self.lines += ["    " + self.simple()] * self.pick(0, 1)
+
+
+def program(seed, kind=Writer):
     """A scalar function of N numbers, and its source."""
-    writer = Writer(seed)
-    for _ in range(2):
-        writer.loop(1, budget=3)
+    writer = kind(seed)
+    writer.body()
     head = HEAD.format(alias=writer.pick("u", "u[::-1]", "x + 1", "x * x"))
     source, name = head + "\n".join(writer.lines) + "\n" + TAIL, f"<random program {seed}>"
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name

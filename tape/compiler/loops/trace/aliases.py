@@ -3,12 +3,14 @@
 `u = v` in a rolled loop copies `v` into the buffer of `u`. That is the same as Python's rebinding
 unless one of the two is then written in place and the other is read. So such pairs are noted, a
 write makes the partners *stale*, and a use of a stale array means that the loop must be unrolled.
+Pairs outlive a loop as links between Tensors, which the next loop takes in as pairs again.
 """
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from itertools import product
 from typing import Any
 
 from tape.compiler.loops.ir.statements import Buffer
@@ -19,6 +21,8 @@ from tape.core.tensor import Tensor
 WRITES_ALIAS = "it writes in place to an array that another name may refer to as well"
 
 Pair = frozenset[Buffer]
+Copies = Collection[tuple[Buffer, Buffer]]
+"""Buffers that are rebound at once, each as `(target, source)`."""
 
 
 class Aliases:
@@ -29,6 +33,8 @@ class Aliases:
         self.stale: set[Buffer] = set()
         self.writes: list[Buffer] = []
         """The buffers that the user's code has written to, in order."""
+        self.copies: list[tuple[Buffer, Buffer]] = []
+        """Every rebinding so far."""
 
     def partners(self, buffer: Buffer) -> set[Buffer]:
         """The buffers that may be the same array, itself included."""
@@ -38,8 +44,12 @@ class Aliases:
         self.writes.append(buffer)
         self.stale |= self.partners(buffer) - {buffer}
 
-    def after_copies(self, copies: Collection[tuple[Buffer, Buffer]]) -> set[Pair]:
-        """The new pairs that hold after some buffers are rebound at once: `(target, source)`."""
+    def note_copies(self, *alternatives: Copies) -> None:
+        self.pairs |= {pair for copies in alternatives for pair in self.after_copies(copies)}
+        self.copies += [copy for copies in alternatives for copy in copies]
+
+    def after_copies(self, copies: Copies) -> set[Pair]:
+        """The new pairs that hold after them."""
         targets = {target for target, _ in copies}
         found = set()
         for target, source in copies:
@@ -47,6 +57,41 @@ class Aliases:
             others = (same - targets) | {other for other, its in copies if its in same}
             found |= {frozenset({target, other}) for other in others - {target}}
         return found
+
+    def close_loop(self, carried: Copies, first_copy: int) -> set[Pair]:
+        """Add the pairs that later iterations bring, and return those that a body may begin with.
+
+        The body was traced with the pairs of its first iteration. A pair that `carried` hands to
+        the next one also holds between whatever the body copies from its two buffers.
+        """
+        inside = self.copies[first_copy:]
+        self.copies += carried
+        at_head = lasting(self.pairs)
+        inherited: set[Pair] = set()
+        while new := lasting(self.after_copies(carried)) - at_head:
+            at_head |= new
+            for a, b in new:
+                sides = _copied_from(a, inside), _copied_from(b, inside)
+                inherited |= {frozenset({x, y}) for x, y in product(*sides) if x is not y}
+            self.pairs |= inherited
+        return at_head | inherited
+
+
+def lasts(buffer: Buffer) -> bool:
+    """Whether it was not made in a block that has ended."""
+    return buffer.block is None or buffer.block.is_open
+
+
+def lasting(pairs: Iterable[Pair]) -> set[Pair]:
+    return {pair for pair in pairs if all(map(lasts, pair))}
+
+
+def _copied_from(buffer: Buffer, copies: Copies) -> set[Buffer]:
+    """The buffer, its copies, theirs, and so on."""
+    found = {buffer}
+    while new := {target for target, source in copies if source in found} - found:
+        found |= new
+    return found
 
 
 class _Shared(storage.Storage):
@@ -90,6 +135,11 @@ def make_stale(x: Tensor) -> None:
     up."""
     x._array = x._array.copy("K") if not hasattr(x._array, "batch") else x._array
     _become(x, _Stale)
+
+
+def linked_to(x: Tensor, links: Mapping[Any, list[Any]]) -> list[Tensor]:
+    """The Tensors that an earlier loop may have left as the same array as `x`."""
+    return [y for partner in links.get(x._storage, ()) if (y := partner()) is not None]
 
 
 def link(tensors: Iterable[Tensor]) -> None:

@@ -238,9 +238,7 @@ def _merge(region: LoopTrace, branch: If, names: Sequence[str], *sides: Sequence
                     operands.append(None if value is UNUSED else _converted(region, value, leaf))
             makers.append((leaf, operands, _merged_home(region, blocks, leaf, operands, copies)))
     builder.emit(branch)
-    region.aliases.pairs |= {
-        pair for found in copies for pair in region.aliases.after_copies(found)
-    }
+    region.aliases.note_copies(*copies)
     merged = (_merged_value(region, branch.condition, *maker) for maker in makers)
     return [carries.built(structure, merged) for structure in structures]
 

@@ -221,6 +221,7 @@ class LoopTrace(Region):
             ):
                 continue
             home: Any = Pinned()
+            partners = aliases.linked_to(x, self.rolling.partners)
             if isinstance(view := x._storage, storage.View):
                 window, part = view.place(x)
                 if part is not None:
@@ -232,6 +233,10 @@ class LoopTrace(Region):
             self._originals.append((x, (x._array, x._id, x._tags, x._storage, x._spec)))
             x._array, x._id, x._tags, x._spec = data, next_id(), (), None
             x._storage = None if data.is_scalar else home
+            self.take_in(partners)
+            self.aliases.pairs |= {
+                frozenset({self.array(data).buffer, self.array(y._array).buffer}) for y in partners
+            }
 
     def shadow(self, variable: Variable) -> Tensor:
         if variable._id not in self._variables:
@@ -433,8 +438,7 @@ def _is_visible(x: Operand) -> bool:
     """Whether the blocks in which it was made are still being traced."""
     if isinstance(x, Value):
         return all(value.block and value.block.is_open for value in placed([x]))
-    is_filled = x.buffer.block is None or x.buffer.block.is_open
-    return is_filled and all(map(_is_visible, (x.offset, *x.shape)))
+    return aliases.lasts(x.buffer) and all(map(_is_visible, (x.offset, *x.shape)))
 
 
 def _is_source(x: Tensor) -> bool:

@@ -8,7 +8,7 @@ until it reveals nothing new and no carried value changes its type.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -130,7 +130,8 @@ class RolledBody(Construct):
         )
         if self.is_outermost:
             loop.start, loop.stop = builder.load(region.span, 0), builder.load(region.span, 1)
-        first_write = len(region.aliases.writes)
+        known = region.aliases
+        before = len(known.writes), len(known.copies), set(known.stale)
         with builder.inside(loop.body):
             with self.attempt() as changes:
                 self._install()
@@ -142,7 +143,7 @@ class RolledBody(Construct):
             if not self._settle(changes):
                 return
             copies = self._store(changes)
-        self._check_aliases(copies, first_write)
+        self._check_aliases(copies, *before)
         builder.emit(loop)
         self._is_settled = True
 
@@ -189,7 +190,7 @@ class RolledBody(Construct):
             entry.appended, entry.is_exact = 0, True
             for item in entry.original if type(entry.original) is list else ():
                 self._note_items(entry, item)
-        self.region.aliases.pairs |= self.region.aliases.after_copies(copies)
+        self.region.aliases.note_copies(copies)
 
     # In the body.
 
@@ -328,31 +329,29 @@ class RolledBody(Construct):
                 moves[k] = moves[k][0], arrays.copied(builder, moves[k][1])
         return copies
 
-    def _check_aliases(self, copies: Sequence[tuple[Buffer, Buffer]], first_write: int) -> None:
+    def _check_aliases(
+        self, copies: aliases.Copies, first_write: int, first_copy: int, stale: set[Buffer]
+    ) -> None:
         """A write late in one iteration must not be missed by a read early in the next."""
         known, homes = (
             self.region.aliases,
             {home.buffer for c in self.carries.values() for home in c.homes},
         )
         known.stale -= homes
-
-        def lasting(pairs: Iterable[aliases.Pair]) -> set[aliases.Pair]:
-            return {pair for pair in pairs if all(b.block is None or b.block.is_open for b in pair)}
-
-        at_head = lasting(known.pairs)
-        while not (at_end := lasting(known.after_copies(copies))) <= at_head:
-            at_head |= at_end
-            known.pairs |= at_end
+        at_head = known.close_loop(copies, first_copy)
         read = {
             buffer for statement in walk(self.loop.body.statements) for buffer in reads(statement)
         }
         read |= {home for home, _ in self._appended_arrays}
+        if self.is_loop and any(map(aliases.lasts, read & (known.stale - stale))):
+            raise CannotRoll(aliases.WRITES_ALIAS)
         for written in known.writes[first_write:]:
             partners = {written}.union(*[pair for pair in at_head if written in pair]) - {written}
             if partners & read:
                 raise CannotRoll(aliases.WRITES_ALIAS)
             known.stale |= partners
         if self.is_regular:  # it runs at least once, so the first values have all been replaced
+            at_end = aliases.lasting(known.after_copies(copies))
             known.pairs = {pair for pair in known.pairs if not pair & homes} | at_end
 
     # After the loop.
