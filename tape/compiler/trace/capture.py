@@ -125,6 +125,8 @@ def _capture(f: Callable[..., Any], arguments: Arguments, cautions: Sequence[str
                 moving = [isinstance(y, Tensor) and moves(y) for y in outcome.outputs()]
             if problem := trace.failure or outcome.problem:
                 trace.give_up(problem)
+            if not all(array.is_unchanged() for array in rolling.plain):
+                trace.give_up(WRITES_ALIAS)
             written = [arguments.leaves[k] for k in outcome.written]
             if not all(isinstance(x, Tensor | np.ndarray) for x in written):
                 trace.give_up("it writes to a device's own array (pass a Tensor instead)")

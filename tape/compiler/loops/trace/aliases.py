@@ -8,19 +8,24 @@ Pairs outlive a loop as links between Tensors, which the next loop takes in as p
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Collection, Iterable, Mapping
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from tape.compiler.loops.ir.statements import Buffer
 from tape.core import recording
 from tape.core.mutation import storage
 from tape.core.tensor import Tensor
+from tape.state.records import Elements
 
 WRITES_ALIAS = "it writes in place to an array that another name may refer to as well"
 
 Pair = frozenset[Buffer]
+"""A buffer by itself is the rows of a list, in which one array may stand several times."""
 Copies = Collection[tuple[Buffer, Buffer]]
 """Buffers that are rebound at once, each as `(target, source)`."""
 
@@ -43,6 +48,8 @@ class Aliases:
     def note_write(self, buffer: Buffer) -> None:
         self.writes.append(buffer)
         self.stale |= self.partners(buffer) - {buffer}
+        if frozenset({buffer}) in self.pairs:
+            self.stale.add(buffer)
 
     def note_copies(self, *alternatives: Copies) -> None:
         self.pairs |= {pair for copies in alternatives for pair in self.after_copies(copies)}
@@ -94,6 +101,28 @@ def _copied_from(buffer: Buffer, copies: Copies) -> set[Buffer]:
     return found
 
 
+class Plain:
+    """A NumPy array as a partner. Its reads and writes are unseen, so it cannot be made stale."""
+
+    def __init__(self, array: Any) -> None:
+        self._elements: Elements | None = Elements(array, "")
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        self._memory = weakref.ref(array)
+
+    def is_unchanged(self) -> bool:
+        return self._elements is None or self._elements.holds()
+
+    def release(self) -> bool:
+        """Let go of the array. True if nothing else holds it, so that it cannot be read again."""
+        if not self.is_unchanged():
+            return False
+        self._elements = None
+        if self._memory() is not None:
+            gc.collect()
+        return self._memory() is None
+
+
 class _Shared(storage.Storage):
     """After a loop: the memory of a Tensor that may be the same array as some others."""
 
@@ -101,9 +130,8 @@ class _Shared(storage.Storage):
 
     def check_write(self, x: Tensor, value: Any) -> None:
         trace: Any = recording.frame().trace
-        for partner in trace.rolling.partners.pop(self, ()) if trace else ():
-            if (other := partner()) is not None:
-                make_stale(other)
+        for other in _living(trace.rolling.partners.pop(self, ())) if trace else ():
+            make_stale(other)
 
 
 class _Stale(storage.Storage):
@@ -130,22 +158,32 @@ def _become(x: Tensor, kind: type[storage.Storage]) -> Any:
     return home
 
 
-def make_stale(x: Tensor) -> None:
+def make_stale(x: Tensor | Plain) -> None:
     """It counts as written too, so that a trace which should write it back to the caller gives
     up."""
+    if isinstance(x, Plain):
+        if not x.release():
+            recording.frame().trace.give_up(WRITES_ALIAS)  # type: ignore[union-attr]
+        return
     x._array = x._array.copy("K") if not hasattr(x._array, "batch") else x._array
     _become(x, _Stale)
 
 
-def linked_to(x: Tensor, links: Mapping[Any, list[Any]]) -> list[Tensor]:
-    """The Tensors that an earlier loop may have left as the same array as `x`."""
-    return [y for partner in links.get(x._storage, ()) if (y := partner()) is not None]
+def linked_to(x: Tensor, links: Mapping[Any, list[Any]]) -> list[Tensor | Plain]:
+    """What an earlier loop may have left as the same array as `x`."""
+    return _living(links.get(x._storage, ()))
 
 
-def link(tensors: Iterable[Tensor]) -> None:
-    """Note that some Tensors outside the loop may be one array."""
-    bases = [storage.base_of(x) for x in tensors]
-    partners = recording.frame().trace.rolling.partners  # type: ignore[union-attr]
-    for x in bases:
-        if (home := _become(x, _Shared)) is not None:
-            partners.setdefault(home, []).extend(weakref.ref(y) for y in bases if y is not x)
+def _living(partners: Iterable[Any]) -> list[Tensor | Plain]:
+    found = (x if type(x) is Plain else x() for x in partners)
+    return [x for x in found if x is not None]
+
+
+def link(x: Tensor | Plain, other: Tensor | Plain) -> None:
+    """Note that a write to `x`, outside the loop, may be one to the other as well."""
+    rolling = recording.frame().trace.rolling  # type: ignore[union-attr]
+    if isinstance(x, Plain):
+        rolling.plain.add(x)
+    elif (home := _become(storage.base_of(x), _Shared)) is not None:
+        partner = other if isinstance(other, Plain) else weakref.ref(storage.base_of(other))
+        rolling.partners.setdefault(home, []).append(partner)

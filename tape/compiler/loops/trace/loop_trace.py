@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, permutations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -158,6 +158,8 @@ class LoopTrace(Region):
         self._originals: list[tuple[Tensor, tuple[Any, ...]]] = []
         self._variables: dict[int, Tensor] = {}
         self._plain: dict[Any, Strided] = {}
+        self._numpy_arrays: dict[Buffer, Any] = {}
+        """By its buffer, each one that is older than the loop."""
         self._untracked: set[Buffer] = set()
 
     @contextmanager
@@ -233,10 +235,21 @@ class LoopTrace(Region):
             self._originals.append((x, (x._array, x._id, x._tags, x._storage, x._spec)))
             x._array, x._id, x._tags, x._spec = data, next_id(), (), None
             x._storage = None if data.is_scalar else home
-            self.take_in(partners)
-            self.aliases.pairs |= {
-                frozenset({self.array(data).buffer, self.array(y._array).buffer}) for y in partners
-            }
+            for partner in partners:
+                self.aliases.pairs.add(frozenset({self._buffer_of(x), self._buffer_of(partner)}))
+
+    def _buffer_of(self, x: Tensor | aliases.Plain) -> Buffer:
+        if isinstance(x, aliases.Plain):
+            self._numpy_arrays[buffer := Buffer(BOOL, 0)] = x
+            return buffer
+        self.take_in([x])
+        return self.array(x._array).buffer
+
+    def _constant(self, array: Array) -> Strided:
+        home = super()._constant(array)
+        if len(self.builder.blocks) == 1 or self.constructs[0].knows(array):
+            self._numpy_arrays[home.buffer] = array
+        return home
 
     def shadow(self, variable: Variable) -> Tensor:
         if variable._id not in self._variables:
@@ -419,19 +432,20 @@ class LoopTrace(Region):
         return results
 
     def _note_aliases(self, results: Mapping[Buffer, Tensor]) -> None:
-        def tensor_of(buffer: Buffer) -> Any:
-            return results.get(buffer, buffer in self.inputs and self.inputs[buffer].source)
-
+        """Hand the pairs on to the code after the loop."""
+        sources = {buffer: x.source for buffer, x in self.inputs.items()} | dict(results)
+        outside: dict[Buffer, Any] = {b: x for b, x in sources.items() if isinstance(x, Tensor)}
+        for buffer in self._numpy_arrays.keys() & set().union(
+            *self.aliases.pairs, self.aliases.stale
+        ):
+            x = self._numpy_arrays[buffer]
+            outside[buffer] = x if type(x) is aliases.Plain else aliases.Plain(x)
         for pair in self.aliases.pairs:
-            aliases.link(
-                [x for x in map(tensor_of, pair) if isinstance(x, Tensor)]
-                if pair <= self.inputs.keys()
-                else []
-            )
-        for buffer in self.aliases.stale & self.inputs.keys():
-            if not isinstance(x := tensor_of(buffer), Tensor):
-                self.outer.give_up(aliases.WRITES_ALIAS)
-            aliases.make_stale(x)
+            if pair <= outside.keys():
+                for a, b in permutations(pair) if len(pair) > 1 else [[*pair] * 2]:
+                    aliases.link(outside[a], outside[b])
+        for buffer in self.aliases.stale & outside.keys():
+            aliases.make_stale(outside[buffer])
 
 
 def _is_visible(x: Operand) -> bool:

@@ -38,7 +38,8 @@ from tape.compiler.loops.trace.sites import JUMP, RESULT, Jump, Site
 from tape.compiler.loops.trace.subscripts import items
 from tape.compiler.trace import layouts
 from tape.core.modes.symbols import Form
-from tape.ops.arrays import as_tensor
+from tape.core.tensor import Tensor
+from tape.ops.arrays import as_tensor, is_scalar
 from tape.state.records import MISSING, Slot
 
 _MOST_TRIALS = 32
@@ -258,10 +259,11 @@ class RolledBody(Construct):
             entry.rows.arrays, carries.leaves(structure, item), strict=True
         ):
             if leaf.shape and isinstance(source := region.of(part), Strided):
-                self._appended_arrays.append((region.array(array._array).buffer, source.buffer))
+                rows = region.array(array._array).buffer
+                self._appended_arrays.append((rows, source.buffer))
                 region.aliases.pairs |= {
-                    frozenset({self._appended_arrays[-1][0], other})
-                    for other in region.aliases.partners(source.buffer)
+                    frozenset({rows, other})
+                    for other in {rows, *region.aliases.partners(source.buffer)}
                 }
 
     # After the body.
@@ -276,6 +278,9 @@ class RolledBody(Construct):
         for key, carry in self.carries.items():
             changes.setdefault(key, (carry.slot, carry.slot.value))
         for key, (slot, value) in changes.items():
+            if value is not slot.value and self.knows(value) and _is_array_of_no_axes(value):
+                # It would be carried as a scalar, to which `+=` gives a new value under one name.
+                raise carries.Unsettled(f"it gives a 0-d array the further name `{slot.name}`")
             first = UNUSED if slot.value is MISSING else slot.value
             known = self.carries[key].structure if key in self.carries else Fixed(first)
             if (wider := carries.widened(known, value, slot.name)) is not known:
@@ -405,6 +410,10 @@ class RolledBody(Construct):
                 *[array._array.place[0].buffer for array in entry.rows.arrays],
             ]
         return found + [self.loop.running] * self.stops_early  # type: ignore[list-item]
+
+
+def _is_array_of_no_axes(x: Any) -> bool:
+    return isinstance(x, Tensor) and not x.shape and not is_scalar(x)
 
 
 def _first_rows(entry: _List, k: int, leaf: Leaf) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tape.compiler.loops.trace.aliases import Plain
 from tape.compiler.loops.trace.sites import Site
 from tape.core import recording
 from tape.state.snapshot import Snapshot
@@ -49,6 +50,8 @@ class Rolling:
         self.rolled: list[Any] = []
         self.partners: dict[Any, list[Any]] = {}
         """By the storage of a Tensor, weak references to those that may be the same array."""
+        self.plain: set[Plain] = set()
+        """The NumPy arrays among those, which must stay as they are until the trace ends."""
         self.unrolling: list[Site] = []
         """The loops that Python is running now, outermost first."""
         self.notes: dict[Any, str] = {}
