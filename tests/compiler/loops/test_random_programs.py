@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tape
-from tests.compiler.loops.random_programs import N, program
+from tests.compiler.loops.random_programs import AliasWriter, N, Writer, program
 
 SEED, PROGRAMS = int(os.environ.get("SEED", 0)), int(os.environ.get("PROGRAMS", 6))
 
@@ -15,8 +15,9 @@ SEED, PROGRAMS = int(os.environ.get("SEED", 0)), int(os.environ.get("PROGRAMS", 
 @pytest.mark.usefixtures("short_loops_rolled")
 @pytest.mark.filterwarnings("ignore:tape.function runs")
 @pytest.mark.parametrize("seed", range(SEED, SEED + PROGRAMS))
-def test_random_program(seed):
-    f, source = program(seed)
+@pytest.mark.parametrize("kind", [Writer, AliasWriter])
+def test_random_program(seed, kind):
+    f, source = program(seed, kind)
     compiled = tape.function(tape.value_and_grad(f))
     for x in np.random.default_rng(seed).uniform(-0.2, 1.2, (3, N)):
         value, gradient = compiled(x)
