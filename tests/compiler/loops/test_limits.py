@@ -94,6 +94,44 @@ def test_output_that_is_off_or_not_reached_leaves_a_loop_rolled():
     assert is_rolled(f, 0.0)
 
 
+@pytest.mark.usefixtures("short_loops_rolled")
+def test_a_growing_list_may_be_iterated_over():
+    def f(x):
+        seen = [0.5]
+        for value in x:
+            seen.append(0.1 * value * sum(map(abs, seen)))
+        return sum(seen)
+
+    x = np.linspace(1, 2, 9)
+    assert_allclose(tape.function(f)(x), f(x), rtol=1e-12)
+
+
+def sign_flipped_in_an_inner_loop(x):
+    sign, total = numpy.ones(1), 0.0
+    for value in x:
+        for _ in range(9):
+            sign[0] *= -1
+            total = total + value * sign[0]
+    return total
+
+
+def count_moved_both_ways(x):
+    count = numpy.zeros(1)
+    for value in x:
+        if value > 1.2:
+            count[0] += 1
+        else:
+            count[0] -= 1
+    return x.sum() * count[0]
+
+
+@pytest.mark.usefixtures("short_loops_rolled")
+@pytest.mark.parametrize("f", [sign_flipped_in_an_inner_loop, count_moved_both_ways])
+def test_writes_to_a_plain_array_are_noticed_though_they_cancel_while_tracing(f):
+    x = np.linspace(1, 2, 9)
+    assert_allclose(tape.function(f)(x), f(x), rtol=1e-12)
+
+
 def test_ctrl_c_stops_an_endless_loop():
     @tape.function
     def f(x, floor):

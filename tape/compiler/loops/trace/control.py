@@ -22,7 +22,7 @@ from tape.compiler.loops.trace.sites import Block, Site
 from tape.compiler.trace.numbers import as_python_number
 from tape.core.modes.symbols import Form
 from tape.core.tensor import Tensor, next_id
-from tape.state.records import Elements, Record, Slot, Version
+from tape.state.records import Elements, Slot, Version
 from tape.state.snapshot import Snapshot
 
 LONGEST_UNROLLED = 4
@@ -102,7 +102,7 @@ class Construct:
             and not (ahead := Snapshot(roots, array=None, variables=False)).unknown
         ):
             region.rolling.expect(ahead)
-        self.snapshot = snapshot = Snapshot(roots, array=self._record, variables=False)
+        self.snapshot = snapshot = Snapshot(roots, array=Elements, variables=False)
         # A variable that the code only assigns keeps its old value on the paths that do not.
         snapshot.add([x.value for x in snapshot.slots if isinstance(x.value, Tensor | tuple)])
         for x in list(snapshot.objects.values()):
@@ -110,12 +110,6 @@ class Construct:
                 snapshot.add(x.arrays if x.made is None else [x.made])
         self.lists = {id(slot.value) for slot in snapshot.slots if type(slot.value) is list}
         self.tensors = [x for x in snapshot.objects.values() if isinstance(x, Tensor)]
-
-    def _record(self, array: Any, name: str) -> Record:
-        """The outermost loop compares the plain arrays that it knows, so no other need copy
-        them."""
-        is_watched = not self.is_outermost and self.region.constructs[0].knows(array)
-        return Elements(np.empty(0) if is_watched else array, name)
 
     def knows(self, x: Any) -> bool:
         """Whether an object, or the array that it is a view of, was there before."""

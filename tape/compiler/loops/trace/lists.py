@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections import UserList
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,10 @@ class Rows(LazyList, UserList[Any]):
 
     def __len__(self) -> int:
         return self.length().__index__()  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[Any]:
+        """The inherited one waits for an IndexError, which a traced length never raises."""
+        return iter(self.data)
 
     def _filled(self, array: Any) -> Any:
         if self.counter is None:
