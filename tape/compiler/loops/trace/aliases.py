@@ -41,13 +41,9 @@ class Aliases:
         self.copies: list[tuple[Buffer, Buffer]] = []
         """Every rebinding so far."""
 
-    def partners(self, buffer: Buffer) -> set[Buffer]:
-        """The buffers that may be the same array, itself included."""
-        return {buffer}.union(*[pair for pair in self.pairs if buffer in pair])
-
     def note_write(self, buffer: Buffer) -> None:
         self.writes.append(buffer)
-        self.stale |= self.partners(buffer) - {buffer}
+        self.stale |= partners_of(buffer, self.pairs) - {buffer}
         if frozenset({buffer}) in self.pairs:
             self.stale.add(buffer)
 
@@ -60,7 +56,7 @@ class Aliases:
         targets = {target for target, _ in copies}
         found = set()
         for target, source in copies:
-            same = self.partners(source)
+            same = partners_of(source, self.pairs)
             others = (same - targets) | {other for other, its in copies if its in same}
             found |= {frozenset({target, other}) for other in others - {target}}
         return found
@@ -82,6 +78,11 @@ class Aliases:
                 inherited |= {frozenset({x, y}) for x, y in product(*sides) if x is not y}
             self.pairs |= inherited
         return at_head | inherited
+
+
+def partners_of(buffer: Buffer, pairs: Iterable[Pair]) -> set[Buffer]:
+    """The buffers that may be the same array, itself included."""
+    return {buffer}.union(*[pair for pair in pairs if buffer in pair])
 
 
 def lasts(buffer: Buffer) -> bool:

@@ -261,10 +261,8 @@ class RolledBody(Construct):
             if leaf.shape and isinstance(source := region.of(part), Strided):
                 rows = region.array(array._array).buffer
                 self._appended_arrays.append((rows, source.buffer))
-                region.aliases.pairs |= {
-                    frozenset({rows, other})
-                    for other in {rows, *region.aliases.partners(source.buffer)}
-                }
+                partners = aliases.partners_of(source.buffer, region.aliases.pairs)
+                region.aliases.pairs |= {frozenset({rows, other}) for other in {rows, *partners}}
 
     # After the body.
 
@@ -351,7 +349,7 @@ class RolledBody(Construct):
         if self.is_loop and any(map(aliases.lasts, read & (known.stale - stale))):
             raise CannotRoll(aliases.WRITES_ALIAS)
         for written in known.writes[first_write:]:
-            partners = {written}.union(*[pair for pair in at_head if written in pair]) - {written}
+            partners = aliases.partners_of(written, at_head) - {written}
             if partners & read:
                 raise CannotRoll(aliases.WRITES_ALIAS)
             known.stale |= partners
